@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, ensure};
+use erstwhile_engine::Limits;
 use erstwhile_schemas::Span;
-use erstwhile_schemas::engine::Limits;
 use serde::{Deserialize, Deserializer, de};
 
 use crate::access::{Secret, TokenConfig};

@@ -6,15 +6,14 @@
 mod access;
 mod allocator;
 mod api;
-mod broker;
+mod app;
 mod cli;
 mod clock;
 mod config;
 mod feed;
-mod janitor;
-mod kafka;
 #[cfg(test)]
 mod model_test;
+mod publish;
 mod query;
 mod server;
 mod sources;

@@ -10,11 +10,12 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::task::TaskTracker;
 
-use crate::broker::Broker;
+use crate::api;
+use crate::app::Broker;
+use crate::app::janitor;
 use crate::clock::SystemClocks;
 use crate::config::Config;
 use crate::sources::Sources;
-use crate::{api, janitor};
 
 /// How long requests and Kafka transactions that are under way get to finish.
 const GRACE: Duration = Duration::from_secs(5);

@@ -10,7 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::clock::TimeSource;
 use crate::config::{Bytes, Config};
 use crate::feed::{Item, Reader, Renderer, Selection};

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use erstwhile_schemas::engine::{Ddl, EncodedRow, Limits, Schema, Statement, TableDef, parse};
+use erstwhile_engine::{Ddl, EncodedRow, Limits, Schema, Statement, TableDef, parse};
 
 use crate::{assert_one_json_line, refused, sql};
 

@@ -1,6 +1,6 @@
 //! Statements and scripts.
 
-use erstwhile_schemas::engine::{Ddl, Limits, Statement, TableDef, parse, split_statements};
+use erstwhile_engine::{Ddl, Limits, Statement, TableDef, parse, split_statements};
 
 use crate::{assert_one_json_line, refused};
 

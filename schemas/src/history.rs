@@ -39,7 +39,7 @@ pub struct RowHistory {
 
 impl RowHistory {
     /// A row with no changes yet, for the broker to fill in.
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(row_id: String, key: Row, inserted_at: Time) -> Self {
         Self {
@@ -85,7 +85,7 @@ pub struct RowChange {
 
 impl RowChange {
     /// A change by nobody to nothing, for the broker to fill in.
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(at: Time, op: HistoryOp, position: u64) -> Self {
         let origin = Author::default();
@@ -144,7 +144,7 @@ pub struct ValueChange {
 
 impl ValueChange {
     /// For the broker.
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(from: Box<RawValue>, to: Box<RawValue>) -> Self {
         Self { from, to }

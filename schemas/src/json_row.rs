@@ -60,7 +60,7 @@ impl Row {
 }
 
 /// The members of `json`, which is known to be an object.
-pub(crate) fn members_of(json: &str) -> Vec<(Cow<'_, str>, &str)> {
+pub fn members_of(json: &str) -> Vec<(Cow<'_, str>, &str)> {
     serde_json::Deserializer::from_str(json).deserialize_map(Fields).unwrap_or_default()
 }
 

@@ -4,7 +4,7 @@
 //! Replies gain fields and enums gain values over time, so every type here ignores fields that it
 //! does not know.
 //!
-//! The `engine` feature, and whatever this documentation leaves out, are the broker's internals.
+//! The `broker` feature, and whatever this documentation leaves out, are the broker's internals.
 //! They carry no promise, and may change in any release.
 
 mod event;
@@ -19,13 +19,11 @@ mod text_form;
 mod time;
 mod write;
 
-#[cfg(feature = "engine")]
-#[doc(hidden)]
-pub mod engine;
-
 pub use event::{BeforeState, Cause, Control, Event, Op, Origin, Transaction};
 pub use history::{Author, Changed, HistoryOp, RowChange, RowHistory, ValueChange};
 pub use json_row::Row;
+#[doc(hidden)]
+pub use json_row::members_of;
 pub use problem::{ErrorCode, Problem};
 pub use source::{
     ResumeOptions, ScanOptions, ScanReport, Source, SourceDeleted, SourceHistory, SourceKind,
@@ -40,6 +38,8 @@ pub use table_info::{
     ColumnInfo, ImageStatus, ImageSwitch, PeriodInfo, SchemaInfo, TableInfo, TableList,
     VersioningStatus,
 };
+#[doc(hidden)]
+pub use text_form::excerpt;
 pub use time::{Span, Time};
 pub use write::{
     Commit, Condition, SqlReply, SqlRequest, StoredRow, WriteKind, WriteOp, WriteRequest,

@@ -123,12 +123,12 @@ impl Problem {
         Self::new(ErrorCode::Invalid, detail)
     }
 
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     pub fn not_found(detail: impl Into<String>) -> Self {
         Self::new(ErrorCode::NotFound, detail)
     }
 
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     pub fn conflict(detail: impl Into<String>) -> Self {
         Self::new(ErrorCode::Conflict, detail)
     }
@@ -137,13 +137,13 @@ impl Problem {
         Self::new(ErrorCode::TooLarge, detail)
     }
 
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     pub fn unavailable(detail: impl Into<String>) -> Self {
         Self::new(ErrorCode::Unavailable, detail)
     }
 
     /// Blames the `noun` ("row" or "op") at `index`, from 0, of the request.
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     pub fn in_item(mut self, noun: &str, index: usize) -> Self {
         self.row = u32::try_from(index + 1).ok();
         self.detail = format!("{noun} {}: {}", index + 1, self.detail);

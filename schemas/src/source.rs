@@ -262,7 +262,7 @@ pub struct Source {
 }
 
 impl Source {
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(name: String, settings: SourceSettings, state: SourceState) -> Self {
         Self {

@@ -253,7 +253,7 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(name: String, settings: SubscriptionSettings, state: SubscriptionState) -> Self {
         Self {

@@ -74,6 +74,14 @@ pub struct ColumnInfo {
     pub comment: Option<String>,
 }
 
+impl ColumnInfo {
+    #[cfg(feature = "broker")]
+    #[doc(hidden)]
+    pub fn new(id: u32, name: String, sql_type: String) -> Self {
+        Self { id, name, sql_type, nullable: true, default: None, generated: None, comment: None }
+    }
+}
+
 /// A table's image switch, and what its images cost.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]

@@ -9,7 +9,7 @@ use serde::de::{self, Unexpected, Visitor};
 use crate::Problem;
 
 /// The start of `text`, short enough to quote in an error.
-pub(crate) fn excerpt(text: &str) -> Cow<'_, str> {
+pub fn excerpt(text: &str) -> Cow<'_, str> {
     match text.char_indices().nth(64) {
         Some((end, _)) => format!("{}…", &text[..end]).into(),
         None => text.into(),

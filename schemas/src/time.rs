@@ -148,7 +148,8 @@ impl Span {
     }
 
     /// The count, letter and name of the longest unit that divides this span.
-    pub(crate) fn in_largest_unit(self) -> (u64, &'static str, &'static str) {
+    #[doc(hidden)]
+    pub fn in_largest_unit(self) -> (u64, &'static str, &'static str) {
         let (length, letter, name) =
             UNITS.into_iter().find(|unit| self.0.is_multiple_of(unit.0)).unwrap_or(UNITS[3]);
         (self.0 / length, letter, name)

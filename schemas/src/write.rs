@@ -19,7 +19,7 @@ pub struct Commit {
 }
 
 impl Commit {
-    #[cfg(feature = "engine")]
+    #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(position: u64, committed_at: Time, changes: u64) -> Self {
         Self { position, committed_at, changes }

@@ -13,7 +13,7 @@ use super::call::Call;
 use super::reply;
 use super::route::{Content, Route, route};
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 const TAR: &str = "application/x-tar";
 const CHUNK_BYTES: usize = 256 << 10;

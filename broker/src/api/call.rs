@@ -19,7 +19,7 @@ use super::outbox::Outbox;
 use super::route::Route;
 use crate::Result;
 use crate::access::Actor;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{Author, IdempotencyKey, Table};
 use crate::writer::Caller;
 

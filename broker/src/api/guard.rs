@@ -8,7 +8,7 @@ use super::origin;
 use super::route::Route;
 use crate::Result;
 use crate::access::Actor;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 pub fn admit(broker: &Broker, peer: &Peer, route: &Route, headers: &HeaderMap) -> Result<Actor> {
     origin::check_page(headers, route.scope.is_none())?;

@@ -1,13 +1,13 @@
 //! A row's history, and what a table says of its own.
 
 use axum::response::Response;
-use erstwhile_schemas::engine::Period;
+use erstwhile_engine::Period;
 use erstwhile_schemas::{PeriodInfo, Problem, Span, VersioningStatus};
 
 use super::call::Call;
 use super::reply;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::clock::seconds_between;
 use crate::query::row_history::{self, DEFAULT_PAGE_CHANGES, Subject};
 use crate::store::{RowId, Store, Table};

@@ -16,7 +16,7 @@ use tokio_util::task::TaskTracker;
 
 use super::outbox::Outbox;
 use super::tls::Tls;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 /// Connections past `http.max_connections` that get one short answer. Further ones wait in the
 /// kernel's queue.

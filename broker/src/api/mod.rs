@@ -48,7 +48,7 @@ use self::route::Route;
 pub use self::tls::Tls;
 use crate::Result;
 use crate::access::Scope;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 fn router(broker: &Arc<Broker>) -> Router {
     let capacity = Arc::new(Capacity::new(&broker.config));

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep_until};
 use super::call::Call;
 use super::outbox::Outbox;
 use super::reply;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::feed::replication::Replication;
 use crate::store::Mark;
 use crate::{Result, feed};

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::response::Response;
-use erstwhile_schemas::engine::Limits;
+use erstwhile_engine::Limits;
 use erstwhile_schemas::{ErrorCode, Problem, StoredRow, WriteRequest};
 use serde_json::value::RawValue;
 

@@ -18,7 +18,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::call::Call;
 use super::outbox::Outbox;
 use super::reply;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{Page, RowRecord, TableId};
 use crate::{Result, feed};
 

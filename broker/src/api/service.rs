@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::call::Call;
 use super::{openapi, reply};
-use crate::{Result, telemetry};
+use crate::{Result, app};
 
 pub async fn health(call: Call) -> Result<Response> {
     match call.broker.store.failure() {
@@ -25,7 +25,7 @@ pub async fn readiness(call: Call) -> Result<Response> {
 }
 
 pub async fn metrics(call: Call) -> Result<Response> {
-    let text = call.broker.blocking(|broker| Ok(telemetry::scrape(broker))).await?;
+    let text = call.broker.blocking(|broker| Ok(app::scrape(broker))).await?;
     Ok(reply::with_body(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", text))
 }
 

@@ -24,7 +24,7 @@ use super::call::Call;
 use super::outbox::Outbox;
 use super::reply;
 use crate::access::Scope;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::query::{self, Answer, PART_BYTES, Request, Select};
 use crate::{Result, feed};
 

@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::outbox::Outbox;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::feed::{self, Item, Place, Reader, Renderer, Selection};
 use crate::store::{Mark, Point};
 use crate::subscriptions::{Attachment, EventCounts, Plan};

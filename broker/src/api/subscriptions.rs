@@ -9,7 +9,7 @@ use serde::de::IgnoredAny;
 use super::call::Call;
 use super::reply;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::subscriptions::Subscription;
 
 fn status(broker: &Broker, subscription: &Subscription) -> erstwhile_schemas::Subscription {

@@ -1,7 +1,7 @@
 //! Tables and the image switch.
 
 use axum::response::Response;
-use erstwhile_schemas::engine::Ddl;
+use erstwhile_engine::Ddl;
 use erstwhile_schemas::{Problem, SchemaInfo, Span, TableInfo, TableList};
 
 use super::call::Call;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use erstwhile_schemas::engine::split_statements;
+use erstwhile_engine::split_statements;
 use rustyline::DefaultEditor;
 use rustyline::error::ReadlineError;
 

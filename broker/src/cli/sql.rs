@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use erstwhile_schemas::engine::split_statements;
+use erstwhile_engine::split_statements;
 use erstwhile_schemas::{Commit, Span};
 use erstwhile_sdk::{Client, Row, Sql, SqlReply};
 use serde_json::value::RawValue;

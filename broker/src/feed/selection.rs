@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{Filter, Limits};
+use erstwhile_engine::{Filter, Limits};
 use erstwhile_schemas::{ErrorCode, ImageMode, Problem};
 
 use crate::Result;

@@ -1,6 +1,6 @@
 //! Decides which entries are events for a reader, and what is known of their images.
 
-use erstwhile_schemas::engine::{BoundFilter, Image};
+use erstwhile_engine::{BoundFilter, Image};
 use erstwhile_schemas::{BeforeState, ErrorCode, ImageMode, Op, Problem, Time};
 use foldhash::HashMap;
 

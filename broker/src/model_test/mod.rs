@@ -15,8 +15,8 @@ use serde_json::{Value, json};
 use self::actions::{Action, KEYS, action};
 use self::model::{Change, Model, Table};
 use self::past::Past;
+use crate::app::janitor;
 use crate::feed::Selection;
-use crate::janitor;
 use crate::store::Reclaimer;
 use crate::testing::TestBroker;
 

@@ -10,14 +10,14 @@ mod warnings;
 
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{self, Ddl, Dml, Limits, Plan, Statement, Verb};
+use erstwhile_engine::{self as engine, Ddl, Dml, Limits, Plan, Statement, Verb};
 use erstwhile_schemas::{Commit, ErrorCode, Problem, Row, SqlReply, SqlRequest};
 use tracing::Instrument;
 
 pub use self::select::{PART_BYTES, Select};
 use crate::Result;
 use crate::access::Scope;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::writer::Caller;
 
 /// A longer statement may have constants that take a while to work out.

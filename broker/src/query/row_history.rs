@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use erstwhile_schemas::engine::{Key, Schema};
+use erstwhile_engine::{Key, Schema};
 use erstwhile_schemas::{
     Changed, ErrorCode, HistoryOp, Problem, RowChange, RowHistory, Time, ValueChange,
 };

@@ -9,12 +9,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use erstwhile_engine::{Candidate, Dml, KeyRange, Plan};
 use erstwhile_schemas::Time;
-use erstwhile_schemas::engine::{Candidate, Dml, KeyRange, Plan};
 
 use super::versions::Versions;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{RowView, Table};
 
 /// A part of the text ends with the row that takes it past this size.

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use erstwhile_engine::{KeyRange, SystemTime};
 use erstwhile_schemas::Time;
-use erstwhile_schemas::engine::{KeyRange, SystemTime};
 
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{History, Remaining, RowRecord, Store, Table, Window};
 
 pub(super) struct Versions {

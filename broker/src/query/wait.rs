@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use erstwhile_schemas::engine::{Dml, Plan};
+use erstwhile_engine::{Dml, Plan};
 use erstwhile_schemas::{ErrorCode, Problem, Span, Time};
 use tokio::time::{Instant, sleep_until};
 
 use super::Select;
 use super::versions::window;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 const MAX_WAIT: Span = Span::from_seconds(60);
 /// How often a query that waits for our own clock looks at it.

@@ -1,9 +1,9 @@
 //! What DDL does, or leaves undone, that its author may not expect.
 
+use erstwhile_engine::Ddl;
 use erstwhile_schemas::ImageMode;
-use erstwhile_schemas::engine::Ddl;
 
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::Table;
 
 /// The warnings for `ddl`, which has been committed. `before` is the table as it was.

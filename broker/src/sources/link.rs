@@ -14,7 +14,7 @@ use super::secrets;
 use super::settings::DEFAULT_EVERY;
 use super::source::Source;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 /// One check, attempt or removal of a source. Its settings do not change while it lasts.
 pub struct Link {

@@ -18,7 +18,7 @@ use super::runner::{Runner, Visit};
 use super::source::Source;
 use super::{Link, postgres, settings, sink};
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{SourceRecord, Store};
 use crate::subscriptions::check_name;
 

@@ -18,7 +18,7 @@ use super::sink::Sink;
 use super::source::Source;
 use super::{Failure, Link, postgres, replica, scan, secrets};
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);

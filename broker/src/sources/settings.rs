@@ -1,6 +1,6 @@
 //! Checks a source's settings, and what a second `PUT` may change.
 
-use erstwhile_schemas::engine::{self, Limits, Statement};
+use erstwhile_engine::{self as engine, Limits, Statement};
 use erstwhile_schemas::{Problem, SourceHistory, SourceKind, SourceSettings, SourceTable, Span};
 
 use super::address::{Address, Remote};

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{CreateTable, Limits, Schema, TableDef};
+use erstwhile_engine::{CreateTable, Limits, Schema, TableDef};
 use erstwhile_schemas::{Problem, Time};
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use erstwhile_engine::KeyRange;
 use erstwhile_schemas::Time;
-use erstwhile_schemas::engine::KeyRange;
 
 use super::codec::damaged;
 use super::database::{View, read_error};

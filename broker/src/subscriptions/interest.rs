@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use erstwhile_schemas::engine::{Ddl, Filter, Limits};
+use erstwhile_engine::{Ddl, Filter, Limits};
 use erstwhile_schemas::{ImageMode, Problem, SubscriptionSettings};
 
 use super::Subscriptions;

@@ -14,7 +14,7 @@ mod tests;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::Limits;
+use erstwhile_engine::Limits;
 use erstwhile_schemas::{ImageMode, Problem, Span, Start, SubscriptionSettings};
 use parking_lot::{Mutex, RwLock};
 

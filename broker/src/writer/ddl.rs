@@ -1,7 +1,7 @@
 //! What a DDL statement does to the catalog.
 
+use erstwhile_engine::{Ddl, Limits, TableDef};
 use erstwhile_schemas::Problem;
-use erstwhile_schemas::engine::{Ddl, Limits, TableDef};
 
 use crate::Result;
 use crate::store::{Catalog, Table};

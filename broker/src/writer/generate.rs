@@ -8,8 +8,8 @@
 
 use std::borrow::Cow;
 
+use erstwhile_engine::{Field, Generator, Identity, IdentityMode, Key, Limits};
 use erstwhile_schemas::Problem;
-use erstwhile_schemas::engine::{Field, Generator, Identity, IdentityMode, Key, Limits};
 
 use crate::Result;
 use crate::store::{SequenceId, Table};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{Ddl, Limits};
+use erstwhile_engine::{Ddl, Limits};
 use erstwhile_schemas::{Commit, Time};
 use foldhash::HashMap;
 

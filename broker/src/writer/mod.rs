@@ -31,7 +31,7 @@ use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use erstwhile_schemas::engine::{Ddl, Plan};
+use erstwhile_engine::{Ddl, Plan};
 use erstwhile_schemas::{Commit, ErrorCode, Problem};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};

@@ -11,8 +11,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
+use erstwhile_engine::{KeyRange, Period};
 use erstwhile_schemas::Problem;
-use erstwhile_schemas::engine::{KeyRange, Period};
 use foldhash::HashSet;
 
 use super::group::Group;

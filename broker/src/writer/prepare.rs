@@ -1,6 +1,6 @@
 //! Turns requests into ops, refusing all that can be refused without the old rows.
 
-use erstwhile_schemas::engine::{EncodedRow, Key, Limits};
+use erstwhile_engine::{EncodedRow, Key, Limits};
 use erstwhile_schemas::{Problem, Row, Span, WriteKind, WriteOp};
 
 use super::generate;

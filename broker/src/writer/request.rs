@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::Ddl;
+use erstwhile_engine::Ddl;
 use erstwhile_schemas::{Commit, Condition, Problem, Span};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};

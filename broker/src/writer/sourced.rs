@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{Ddl, Versioning};
+use erstwhile_engine::{Ddl, Versioning};
 use erstwhile_schemas::{Commit, Problem};
 
 use super::ddl;

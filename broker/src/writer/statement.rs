@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use erstwhile_schemas::engine::{Candidate, Limits, Piece, Plan, Ttl, Verb};
+use erstwhile_engine::{Candidate, Limits, Piece, Plan, Ttl, Verb};
 use erstwhile_schemas::{Commit, Condition, ErrorCode, Problem, Span, Time};
 
 use super::generate;

@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
-use erstwhile_schemas::engine::Limits;
+use erstwhile_engine::Limits;
 use erstwhile_schemas::{ErrorCode, Problem, Time};
 
 use super::group::{Group, Memory};

@@ -1,6 +1,6 @@
 //! What a put, a patch, a delete and an expiry do to a row, and what each leaves in the log.
 
-use erstwhile_schemas::engine::Limits;
+use erstwhile_engine::Limits;
 use erstwhile_schemas::{Cause, Condition, ErrorCode, Op, Problem, Span, Time};
 
 use super::generate;

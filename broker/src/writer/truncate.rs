@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use erstwhile_schemas::engine::KeyRange;
+use erstwhile_engine::KeyRange;
 use erstwhile_schemas::{Commit, Problem};
 
 use super::group::Group;

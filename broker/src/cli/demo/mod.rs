@@ -16,7 +16,7 @@ use super::connection::wire_value;
 use super::grid;
 use super::output::{BOLD, Output};
 use crate::config::Config;
-use crate::kafka::StandIn;
+use crate::publish::kafka::StandIn;
 use crate::server::{Server, stop_signal};
 
 const TABLE: &str = "BaggageInfo";

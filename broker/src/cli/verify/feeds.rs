@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use super::Tables;
 use super::report::{Fault, FaultKind, Gap, Report};
 use crate::feed::Place;
-use crate::kafka::Auditor;
+use crate::publish::kafka::Auditor;
 use crate::store::Epochs;
 
 /// How often the log may be trimmed under its reader.

@@ -24,7 +24,7 @@ use self::table::TableCheck;
 use super::connection::Connection;
 use super::kafka_flags::KafkaFlags;
 use crate::feed::Place;
-use crate::kafka::Auditor;
+use crate::publish::kafka::Auditor;
 
 /// How long a running publisher gets to reach the changes that the tables were seen with.
 const CATCH_UP: Duration = Duration::from_secs(10);

@@ -1,6 +1,6 @@
 //! The copy that a replica begins with.
 
-use erstwhile_schemas::engine::{KeyRange, TableDef};
+use erstwhile_engine::{KeyRange, TableDef};
 
 use super::{Definition, Ended, Line, Lineage, Mark, Row, raw};
 use crate::Result;

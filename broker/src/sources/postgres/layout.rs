@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 
 use super::values::{self, Form, Scalar};
 use crate::sources::Link;

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 
 /// How values of a type are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

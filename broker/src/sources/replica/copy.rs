@@ -3,7 +3,7 @@
 //! A table with `history: source` begins a new history at each attempt, and ends up with exactly
 //! the source's. Its current rows are compared with ours, so only those that differ make events.
 
-use erstwhile_schemas::engine::{Ddl, Statement, TableDef, parse};
+use erstwhile_engine::{Ddl, Statement, TableDef, parse};
 use erstwhile_schemas::{Cause, SourceHistory, SourceTable, Time};
 
 use super::upstream::{Lines, not_a_broker};

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use erstwhile_schemas::engine::{Ddl, Statement, parse};
+use erstwhile_engine::{Ddl, Statement, parse};
 use erstwhile_schemas::{Cause, SourceTable, Time};
 use tokio::time::Instant;
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 use erstwhile_schemas::{Problem, SourceTable};
 
 use crate::sources::{Failure, Link};

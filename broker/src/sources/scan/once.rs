@@ -4,7 +4,7 @@
 //! scan's own transaction. So a scan that would change columns is rehearsed first: it is read to
 //! its end and held to every rule, with the tables left as they are.
 
-use erstwhile_schemas::engine::TableDef;
+use erstwhile_engine::TableDef;
 use erstwhile_schemas::{Cause, ScanReport, SourceTable};
 
 use super::hold;

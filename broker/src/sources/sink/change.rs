@@ -1,6 +1,6 @@
 //! What a source tells the sink about rows.
 
-use erstwhile_schemas::engine::{EncodedRow, Limits};
+use erstwhile_engine::{EncodedRow, Limits};
 use erstwhile_schemas::{Problem, Time};
 
 use super::Target;

@@ -33,7 +33,7 @@ pub use self::reconcile::{Counts, Reconcile};
 pub use self::shape::{Mapping, Shape, Target, check_target, release};
 use self::stage::Stage;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{Batch, Checkpoint, SourceId, StagedChange, Table};
 pub use crate::store::{HistoryMode, Replicated, TxInfo};
 use crate::writer::{Delivery, SourceTransaction};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Target;
 use super::stage::Stage;
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{SourceId, SourceState};
 use crate::writer::{Delivery, SourceTransaction};
 

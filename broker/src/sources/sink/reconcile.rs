@@ -4,7 +4,7 @@
 //! - An unchanged row is not written, and costs at most two bytes of memory: no two stored rows
 //!   have the same version, so the rows that were seen are a set of numbers.
 
-use erstwhile_schemas::engine::EncodedRow;
+use erstwhile_engine::EncodedRow;
 use erstwhile_schemas::{Problem, Time};
 use roaring::RoaringTreemap;
 use serde::Serialize;

@@ -5,13 +5,13 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::engine::{Ddl, TableDef, Type, Versioning};
+use erstwhile_engine::{Ddl, TableDef, Type, Versioning};
 use erstwhile_schemas::{ImageSwitch, Problem};
 use serde::Serialize;
 
 use super::{HistoryMode, Outlet, Sink, checkpoint};
 use crate::Result;
-use crate::broker::Broker;
+use crate::app::Broker;
 use crate::store::{Checkpoint, Owner, SourceId, Store, Table};
 use crate::writer::{Delivery, Reshape};
 

@@ -7,7 +7,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 use erstwhile_schemas::{SourceHistory, SourceKind, SourceSettings, SourceTable};
 use serde_json::value::to_raw_value;
 use sha2::{Digest, Sha256};

@@ -1,6 +1,6 @@
 //! The records of a source, caught between two parts of a transaction.
 
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 use erstwhile_schemas::{
     SourceHistory, SourceKind, SourceSettings, SourceState, SourceTable, Time,
 };

@@ -7,7 +7,7 @@
 
 use std::time::{Duration, Instant};
 
-use erstwhile_schemas::engine::KeyRange;
+use erstwhile_engine::KeyRange;
 use erstwhile_schemas::{Problem, Time};
 
 use super::{History, Series};

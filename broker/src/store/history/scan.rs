@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
+use erstwhile_engine::KeyRange;
 use erstwhile_schemas::Time;
-use erstwhile_schemas::engine::KeyRange;
 use rocksdb::DBRawIterator;
 
 use super::{Closed, END_OF_TIME, History, Series, just_after};

@@ -1,10 +1,10 @@
 use std::time::Instant;
 
-use erstwhile_schemas::engine::KeyRange;
+use erstwhile_engine::KeyRange;
 use serde_json::{Value, json};
 
 use super::{History, Remaining};
-use crate::janitor;
+use crate::app::janitor;
 use crate::store::RowId;
 use crate::testing::TestBroker;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs::{read_dir, read_to_string};
 use std::path::{Path, PathBuf};
 
-use erstwhile_schemas::engine::split_statements;
+use erstwhile_engine::split_statements;
 use jiff::Timestamp;
 use reqwest::Method;
 use serde::Deserialize;

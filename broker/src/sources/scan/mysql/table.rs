@@ -1,7 +1,7 @@
 //! What the server says of a table, to an account that may only select from it.
 
+use erstwhile_engine::Type;
 use erstwhile_schemas::SourceTable;
-use erstwhile_schemas::engine::Type;
 use indexmap::IndexMap;
 
 use super::connection::Connection;

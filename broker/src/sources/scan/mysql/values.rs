@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 use jiff::civil::Date;
 use mysql_async::Value;
 use serde::de::IgnoredAny;

@@ -1,7 +1,7 @@
 //! A table in a SQLite file, and its rows.
 
+use erstwhile_engine::Type;
 use erstwhile_schemas::SourceTable;
-use erstwhile_schemas::engine::Type;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 

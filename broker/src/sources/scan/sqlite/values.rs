@@ -1,6 +1,6 @@
 //! From SQLite's values to JSON. Any column may hold any value, so its declared type is a guess.
 
-use erstwhile_schemas::engine::Type;
+use erstwhile_engine::Type;
 use rusqlite::types::ValueRef;
 
 use crate::sources::scan::layout::{push_bytes, push_float, push_integer, push_text};

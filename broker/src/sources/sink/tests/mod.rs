@@ -4,7 +4,7 @@ mod diffs;
 mod tables;
 mod transactions;
 
-use erstwhile_schemas::engine::{Limits, Type};
+use erstwhile_engine::{Limits, Type};
 use erstwhile_schemas::{ErrorCode, Time};
 use serde_json::{Value, json};
 

@@ -1,0 +1,210 @@
+//! The metrics that are read off the broker. They go into a fresh recorder at each scrape, so the
+//! series of a dropped table, or of a deleted subscription or source, go with it.
+
+use std::sync::atomic::Ordering;
+
+use erstwhile_schemas::{SourceKind, SourceState, SubscriptionState};
+use metrics::{Label, with_local_recorder};
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use crate::app::Broker;
+use crate::sources::Source;
+use crate::store::Store;
+use crate::subscriptions::{BEFORE_STATES, Subscription};
+use crate::telemetry::OPS;
+
+const STATES: [SubscriptionState; 4] = [
+    SubscriptionState::Running,
+    SubscriptionState::Paused,
+    SubscriptionState::Retrying,
+    SubscriptionState::Failed,
+];
+
+const SOURCE_STATES: [SourceState; 5] = [
+    SourceState::Running,
+    SourceState::Paused,
+    SourceState::Retrying,
+    SourceState::Held,
+    SourceState::Failed,
+];
+
+/// The Prometheus text. It reads the log, and the first time waits for Kafka, and so blocks.
+pub fn scrape(broker: &Broker) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    with_local_recorder(&recorder, || {
+        kafka(broker);
+        store(broker);
+        rocksdb(&broker.store);
+        tables(broker);
+        broker.subscriptions.all().iter().for_each(|each| subscription(&broker.store, each));
+        broker.sources.all().iter().for_each(|each| source(broker, each));
+    });
+    broker.telemetry.render() + &recorder.handle().render()
+}
+
+fn labels(pairs: &[(&'static str, &str)]) -> Vec<Label> {
+    pairs.iter().map(|(name, value)| Label::new(*name, (*value).to_owned())).collect()
+}
+
+fn gauge(name: &str, help: &'static str, pairs: &[(&'static str, &str)], value: f64) {
+    metrics::describe_gauge!(format!("erstwhile_{name}"), help);
+    metrics::gauge!(format!("erstwhile_{name}"), labels(pairs)).set(value);
+}
+
+fn counter(name: &str, help: &'static str, pairs: &[(&'static str, &str)], value: u64) {
+    metrics::describe_counter!(format!("erstwhile_{name}"), help);
+    metrics::counter!(format!("erstwhile_{name}"), labels(pairs)).absolute(value);
+}
+
+fn kafka(broker: &Broker) {
+    let probe = broker.telemetry.kafka_reachable.get_or_init(|| broker.publishers.start_probe());
+    if let Some(reachable) = probe {
+        let help = "1 if Kafka answered when it was last asked.";
+        gauge("kafka_reachable", help, &[], reachable.load(Ordering::Relaxed).into());
+    }
+}
+
+fn store(broker: &Broker) {
+    let store = &broker.store;
+    for (family, bytes) in store.storage_bytes() {
+        let help = "The size of a column family's files and unflushed records.";
+        gauge("storage_bytes", help, &[("column_family", family)], bytes as f64);
+    }
+    let (floor, head) = (store.floor(), store.head());
+    let sizes = [
+        ("log_head_position", "The last position committed.", head.position),
+        ("log_earliest_position", "The earliest position that can be read.", floor.position + 1),
+        ("log_bytes", "The size of the log, before compression.", head.offset - floor.offset),
+        ("log_max_bytes", "The size past which the log is trimmed.", broker.config.log_max_bytes.0),
+    ];
+    sizes.into_iter().for_each(|(name, help, value)| gauge(name, help, &[], value as f64));
+    if let Some(free_bytes) = store.free_bytes() {
+        gauge(
+            "disk_free_bytes",
+            "The space left on the data folder's disk.",
+            &[],
+            free_bytes as f64,
+        );
+    }
+    let help = "The free space below which writes to rows are refused.";
+    gauge("disk_min_free_bytes", help, &[], broker.config.min_free_bytes.0 as f64);
+    let help = "How far the wall clock is ahead of the broker's.";
+    gauge("wall_clock_offset_seconds", help, &[], store.clock.wall_offset_seconds());
+}
+
+fn rocksdb(store: &Store) {
+    let health = store.health();
+    if let Some(seconds) = health.stall_seconds {
+        let help = "The time for which RocksDB has slowed or stopped writes, in whole seconds.";
+        counter("rocksdb_write_stall_seconds_total", help, &[], seconds as u64);
+    }
+    let help = "1 while RocksDB holds every write back.";
+    gauge("rocksdb_writes_stopped", help, &[], health.writes_stopped.into());
+    let help = "Flushes and compactions that failed.";
+    counter("rocksdb_background_errors_total", help, &[], health.background_errors);
+    let help = "The memory of RocksDB's blocks, indexes and memtables.";
+    gauge("rocksdb_cache_bytes", help, &[], health.cache_bytes as f64);
+    let help = "RocksDB's share of cache_bytes.";
+    gauge("rocksdb_cache_max_bytes", help, &[], health.cache_max_bytes as f64);
+    for family in health.families {
+        let label = [("column_family", family.name)];
+        let (help, bytes) =
+            ("What compaction has yet to rewrite.", family.pending_compaction_bytes);
+        gauge("rocksdb_pending_compaction_bytes", help, &label, bytes as f64);
+        let help = "Flushed files that have not been compacted.";
+        gauge("rocksdb_level0_files", help, &label, family.level0_files as f64);
+        let help = "The memory of a column family's memtables.";
+        gauge("rocksdb_memtable_bytes", help, &label, family.memtable_bytes as f64);
+    }
+}
+
+fn tables(broker: &Broker) {
+    let changes = broker.telemetry.changes.lock().clone();
+    for table in broker.store.catalog().tables() {
+        let label = ("table", table.name());
+        for (op, count) in
+            OPS.into_iter().zip(changes.0.get(&table.id).copied().unwrap_or_default())
+        {
+            counter("changes_total", "Rows changed.", &[label, ("op", op.as_str())], count);
+        }
+        let enabled = table.definition.image_ttl.is_some();
+        gauge("before_images_enabled", "1 if the table keeps old rows.", &[label], enabled.into());
+        let help = "The size of unexpired images, before compression.";
+        gauge(
+            "before_images_stored_bytes",
+            help,
+            &[label],
+            broker.store.image_bytes(table.id) as f64,
+        );
+    }
+}
+
+fn subscription(store: &Store, subscription: &Subscription) {
+    let (label, status) = (("subscription", subscription.name.as_str()), subscription.status());
+    for (state, count) in BEFORE_STATES.into_iter().zip(subscription.events().0) {
+        counter(
+            "events_total",
+            "Events delivered.",
+            &[label, ("before_state", state.as_str())],
+            count,
+        );
+    }
+    for state in STATES {
+        let labels = [label, ("state", state.as_str())];
+        gauge(
+            "subscription_state",
+            "1 for the state that it is in.",
+            &labels,
+            (state == status.state).into(),
+        );
+    }
+    let help = "The age of the oldest undelivered event.";
+    gauge("subscription_lag_seconds", help, &[label], status.lag_seconds);
+    let help = "How many positions it is behind the head.";
+    gauge("subscription_lag_positions", help, &[label], status.lag_positions as f64);
+    let help = "The size of the log that it has yet to pass, before compression.";
+    gauge("subscription_lag_bytes", help, &[label], log_bytes_after(store, status.position) as f64);
+    let help = "The time until an image that it has not read expires.";
+    gauge(
+        "subscription_image_headroom_seconds",
+        help,
+        &[label],
+        subscription.image_headroom_seconds(),
+    );
+}
+
+/// It is the whole log for a position that has been trimmed.
+fn log_bytes_after(store: &Store, position: u64) -> u64 {
+    let head = store.head();
+    if position >= head.position {
+        return 0;
+    }
+    let next = store.header_at(position + 1);
+    head.offset.saturating_sub(next.map_or_else(|_| store.floor().offset, |header| header.offset))
+}
+
+fn source(broker: &Broker, source: &Source) {
+    let (label, status) = (("source", source.name.as_str()), source.status(&broker.store));
+    for state in SOURCE_STATES {
+        let (labels, is_in) = ([label, ("state", state.as_str())], state == status.state);
+        gauge("source_state", "1 for the state that it is in.", &labels, is_in.into());
+    }
+    let help = "How long ago the time is that its tables are complete through.";
+    gauge("source_lag_seconds", help, &[label], status.lag_seconds.unwrap_or(f64::INFINITY));
+    if let Some(bytes) = status.lag_bytes {
+        let help = "How much of the server's log it has not confirmed.";
+        gauge("source_lag_bytes", help, &[label], bytes as f64);
+    }
+    let (errors, scans) = source.errors_and_scans();
+    counter("source_errors_total", "Attempts that ended in an error.", &[label], errors);
+    if status.settings.kind == SourceKind::Scan {
+        counter("source_scans_total", "Scans that were applied.", &[label], scans);
+    }
+    if let Some(scan) = status.last_scan {
+        gauge("source_last_scan_seconds", "How long its last scan took.", &[label], scan.seconds);
+    }
+    let (catalog, changes) = (broker.store.catalog(), broker.telemetry.changes.lock().clone());
+    let tables = status.settings.tables.iter().filter_map(|table| catalog.find(&table.to));
+    let changed = tables.filter_map(|table| changes.0.get(&table.id)).flatten().sum();
+    counter("source_changes_total", "Rows changed in its tables.", &[label], changed);
+}

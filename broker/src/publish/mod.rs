@@ -1,0 +1,3 @@
+//! Delivery of subscriptions to systems outside the broker.
+
+pub mod kafka;

@@ -1,0 +1,167 @@
+//! Tables that copy another's: how they are declared, how they follow its columns, and their rows.
+
+use super::sql::{Change, ColumnChange, Images, Options};
+use super::types::{Field, Type, fold};
+use super::{
+    Alteration, CreateTable, Ddl, EncodedRow, Limits, Period, Schema, Statement, TableDef,
+    Versioning, parse,
+};
+use erstwhile_schemas::Problem;
+
+impl TableDef {
+    /// A table of `columns`, all but the key's nullable, whose name is given by [`Self::copied_as`].
+    pub fn plain(
+        columns: &[(String, Type)],
+        key: &[String],
+        limits: &Limits,
+    ) -> Result<Self, Problem> {
+        let create = CreateTable {
+            name: "it".to_owned(),
+            if_not_exists: false,
+            comment: None,
+            columns: columns
+                .iter()
+                .map(|(name, ty)| Field::new(name.clone(), ty.clone()))
+                .collect(),
+            key: key.to_vec(),
+            shard_len: 0,
+            collection: false,
+            options: Options::default(),
+            freeze: None,
+            period: None,
+            versioning: None,
+        };
+        Self::create(&create, limits)
+    }
+
+    /// Its columns, key and period under another name, which may be that of a child of `parent`.
+    pub fn copied_as(&self, name: &str, parent: Option<&Self>) -> Self {
+        let names = |columns: &[Field]| columns.iter().map(|it| fold(&it.name)).collect::<Vec<_>>();
+        let inherited = parent.map_or(Vec::new(), |parent| parent.schema.key_names());
+        let inherited: Vec<_> = inherited.iter().map(|name| fold(name)).collect();
+        let is_child = names(self.schema.columns()).starts_with(&inherited);
+        Self {
+            name: name.to_owned(),
+            row_ttl: None,
+            image_ttl: None,
+            versioning: None,
+            frozen: false,
+            inherited: if is_child { inherited.len() } else { 0 },
+            ..self.clone()
+        }
+    }
+
+    /// The statement that gives this table the columns of `wanted`, unless it has them. A column
+    /// that cannot be widened to the wanted one is dropped and added.
+    pub fn follow(&self, wanted: &Self) -> Result<Option<Ddl>, Problem> {
+        let (ours, theirs) = (&*self.schema, &*wanted.schema);
+        if fold(&ours.identity()) != fold(&theirs.identity()) {
+            return Err(Problem::conflict(format!(
+                "{0} has the key {1}, and its source has {2}; delete the source and create \
+                 it again, either with another `to`, or after DROP TABLE {0}, which discards the \
+                 copy's history",
+                self.name,
+                ours.identity(),
+                theirs.identity()
+            )));
+        }
+        let fits = |ours: &Field, theirs: &Field| {
+            (ours.ty == theirs.ty || ours.widens_to(&theirs.ty))
+                && (!ours.uuid || theirs.uuid)
+                && (!ours.not_null || theirs.not_null)
+        };
+        let namesake = |column: &Field, of: &Schema| {
+            of.find(&column.name).map(|place| of.columns[place].clone())
+        };
+        let dropped = ours
+            .columns
+            .iter()
+            .filter(|column| namesake(column, theirs).is_none_or(|theirs| !fits(column, &theirs)));
+        let added = theirs
+            .columns
+            .iter()
+            .filter(|column| namesake(column, ours).is_none_or(|ours| !fits(&ours, column)));
+        let widened = ours.columns.iter().filter_map(|ours| {
+            let theirs = namesake(ours, theirs).filter(|it| it.ty != ours.ty && fits(ours, it))?;
+            Some(ColumnChange::Widen(ours.name.clone(), theirs.ty))
+        });
+        // The rows that exist have no value for it yet.
+        let add =
+            |it: &Field| Field { not_null: it.not_null && it.default.is_some(), ..it.clone() };
+        let changes: Vec<_> = dropped
+            .map(|column| ColumnChange::Drop(None, column.name.clone()))
+            .chain(widened)
+            .chain(added.map(|column| ColumnChange::Add(None, add(column))))
+            .collect();
+        let table = self.name.clone();
+        Ok((!changes.is_empty())
+            .then_some(Ddl::Alter { table, alteration: Alteration(Change::Columns(changes)) }))
+    }
+}
+
+impl Ddl {
+    /// The `CREATE TABLE` of `definition`. It is read back from its text, so that its names are
+    /// ones that SQL can spell.
+    pub fn create(definition: &TableDef, images: bool, limits: &Limits) -> Result<Self, Problem> {
+        let image_ttl = images.then_some(Images::DEFAULT_TTL);
+        match parse(&TableDef { image_ttl, ..definition.clone() }.ddl(), limits)? {
+            Statement::Ddl(ddl) if ddl.table() == definition.name => Ok(ddl),
+            _ => Err(Problem::invalid(format!("{:?} is not a table name", definition.name))),
+        }
+    }
+
+    /// The `ALTER TABLE` that adds, resets or drops system versioning.
+    pub fn switch_versioning(table: String, versioning: Option<Versioning>) -> Self {
+        Self::Alter { table, alteration: Alteration(Change::Versioning(versioning)) }
+    }
+}
+
+impl Alteration {
+    /// Whether it adds, drops or modifies columns or their fields.
+    pub fn changes_columns(&self) -> bool {
+        matches!(self.0, Change::Columns(_))
+    }
+
+    /// Whether it adds, resets or drops system versioning.
+    pub fn changes_versioning(&self) -> bool {
+        matches!(self.0, Change::Versioning(_))
+    }
+
+    /// Whether it has no bearing on which rows and columns the table can hold.
+    pub fn leaves_rows_alone(&self) -> bool {
+        matches!(
+            self.0,
+            Change::Options(Options { row_ttl: None, .. })
+                | Change::Unfreeze
+                | Change::Versioning(_)
+        )
+    }
+}
+
+impl Schema {
+    /// What tells rows apart, in words.
+    fn identity(&self) -> String {
+        let column =
+            |&place: &usize| format!("{} {}", self.columns[place].name, self.columns[place].ty);
+        let key: Vec<_> = self.key.iter().map(column).collect();
+        let period = |period: &Period| {
+            let rule = if period.without_overlaps() { " WITHOUT OVERLAPS" } else { "" };
+            format!(" with a period until {}{rule}", column(&period.columns[1]))
+        };
+        let collection = if self.collection { " of a JSON COLLECTION" } else { "" };
+        format!("({}){}{collection}", key.join(", "), self.period().map(period).unwrap_or_default())
+    }
+
+    /// As [`Self::encode_row`], for a row that is already whole: nothing is left to a generator.
+    pub fn encode_copied_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Problem> {
+        let mut row = self.encode_row(json, limits)?;
+        if self.generates() {
+            let as_given = |_, given: Option<_>| Ok(given.unwrap_or("null").into());
+            row.json = self.complete_row(&row.json, limits, as_given)?;
+            if row.key.bytes.is_empty() {
+                return Err(Problem::invalid("it has no value for a column of its key"));
+            }
+        }
+        Ok(row)
+    }
+}
