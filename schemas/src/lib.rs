@@ -27,7 +27,7 @@ pub use json_row::members_of;
 pub use problem::{ErrorCode, Problem};
 pub use source::{
     ResumeOptions, ScanOptions, ScanReport, Source, SourceDeleted, SourceHistory, SourceKind,
-    SourceList, SourcePhase, SourceSettings, SourceState, SourceTable,
+    SourceList, SourcePhase, SourceSettings, SourceState, SourceTable, TableState, TableStatus,
 };
 pub use start::{Cursor, Start};
 pub use subscription::{

@@ -32,20 +32,39 @@ pub struct SourceSettings {
     /// For the kind `scan`, the time from the end of one scan to the next. The default is `1m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub every: Option<Span>,
-    /// The tables to copy.
+    /// The tables to copy. A table that a later `PUT` leaves out is let go of: its copy stays, as a
+    /// local table.
     pub tables: Vec<SourceTable>,
+    /// Names or patterns of tables that no pattern in `tables` is to match.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exclude_tables: Vec<String>,
 }
 
 impl SourceSettings {
     /// A source with no tables yet.
     pub fn new(kind: SourceKind, url: impl Into<String>) -> Self {
-        Self { kind, url: url.into(), token: None, secret: None, every: None, tables: Vec::new() }
+        Self {
+            kind,
+            url: url.into(),
+            token: None,
+            secret: None,
+            every: None,
+            tables: Vec::new(),
+            exclude_tables: Vec::new(),
+        }
     }
 
     /// Adds a table.
     #[must_use]
     pub fn table(mut self, table: SourceTable) -> Self {
         self.tables.push(table);
+        self
+    }
+
+    /// Keeps the tables with these names or patterns out of the patterns in `tables`.
+    #[must_use]
+    pub fn exclude_tables(mut self, tables: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.exclude_tables.extend(tables.into_iter().map(Into::into));
         self
     }
 
@@ -75,6 +94,7 @@ impl fmt::Debug for SourceSettings {
             .field("kind", &self.kind)
             .field("every", &self.every)
             .field("tables", &self.tables)
+            .field("exclude_tables", &self.exclude_tables)
             .finish_non_exhaustive()
     }
 }
@@ -95,14 +115,16 @@ crate::wire_enum! {
     }
 }
 
-/// One table of a source, and its copy in the broker.
+/// One table of a source and its copy in the broker, or a pattern for many.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SourceTable {
-    /// The table's name in the source, such as `public.orders`.
+    /// The table's name in the source, such as `public.orders`. A name with `*`, which stands for
+    /// any run of characters, is a pattern: `public.*` follows the tables of a schema, now and later.
     pub from: String,
-    /// The copy's name. Left out or empty, it is the table's own name without its schema.
+    /// The copy's name. Left out or empty, it is the table's own name without its schema. A pattern
+    /// takes none: each of its copies is named after its table.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub to: String,
     /// Whether the copy is created with before-images on.
@@ -130,6 +152,11 @@ impl SourceTable {
             history: SourceHistory::None,
             key: Vec::new(),
         }
+    }
+
+    /// Whether `from` is a pattern, and not one table's name.
+    pub fn is_pattern(&self) -> bool {
+        self.from.contains('*')
     }
 
     /// Sets the copy's name.
@@ -213,6 +240,52 @@ crate::wire_enum! {
     }
 }
 
+crate::wire_enum! {
+    /// How one table of a source is going.
+    TableState {
+        /// Its first copy is under way.
+        Copying = "copying",
+        /// Its changes are copied.
+        Running = "running",
+        /// Its copy is being compared with the source's table, and corrected.
+        Comparing = "comparing",
+        /// It stopped for the reason in `error`. The source's other tables go on.
+        Failed = "failed",
+        /// The source's table is gone. The copy keeps its rows.
+        Dropped = "dropped",
+        /// A state of a newer broker.
+        #[serde(other)]
+        #[cfg_attr(feature = "json-schema", schemars(skip))]
+        Unknown = "unknown",
+    }
+}
+
+/// The progress of one table of a source.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct TableStatus {
+    /// The copy's name. A pattern's match that cannot be followed is `failed`, and has no copy yet.
+    pub name: String,
+    /// The table's present name in the source.
+    pub from: String,
+    /// How it is going.
+    pub state: TableState,
+    /// Why it has failed.
+    pub error: Option<Problem>,
+    /// The copy holds every change that the table had by this time. It is null until the first copy
+    /// is whole.
+    pub complete_through: Option<Time>,
+}
+
+impl TableStatus {
+    #[cfg(feature = "broker")]
+    #[doc(hidden)]
+    pub fn new(name: String, from: String, state: TableState) -> Self {
+        Self { name, from, state, error: None, complete_through: None }
+    }
+}
+
 /// What a scan found, over all of a source's tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
@@ -259,6 +332,12 @@ pub struct Source {
     pub last_scan: Option<ScanReport>,
     /// Why it is retrying, is held or has failed.
     pub error: Option<Problem>,
+    /// Each table that is named or matched. One that has failed leaves the source `running`.
+    #[serde(default)]
+    pub table_states: Vec<TableStatus>,
+    /// What the copies lack, such as generated columns that the server cannot publish.
+    #[serde(default)]
+    pub warnings: Vec<String>,
 }
 
 impl Source {
@@ -275,6 +354,8 @@ impl Source {
             lag_bytes: None,
             last_scan: None,
             error: None,
+            table_states: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }
@@ -298,14 +379,18 @@ pub struct ScanOptions {
     pub accept_deletes: bool,
 }
 
-/// Starts a paused or failed source again.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+/// Starts a paused or failed source again, or some of its tables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 #[serde(default)]
 pub struct ResumeOptions {
-    /// Gives up its place in the source's log, and compares whole tables to find what it missed.
+    /// Compares whole tables to find what was missed. With `tables`, it compares those, and takes
+    /// up a key that has changed. Without, it also gives up the source's place in the log.
     pub resync: bool,
+    /// The names of the copies to resume. Left out or empty, the whole source is resumed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<String>,
 }
 
 /// What deleting a source left to do.

@@ -56,7 +56,7 @@ pub use erstwhile_schemas::{
 };
 pub use erstwhile_schemas::{
     ScanReport, Source, SourceHistory, SourceKind, SourcePhase, SourceSettings, SourceState,
-    SourceTable,
+    SourceTable, TableState, TableStatus,
 };
 pub use history::History;
 pub use sql::Sql;
