@@ -100,7 +100,7 @@ impl TestBroker {
             Answer::Whole(reply) => Ok(reply),
             Answer::Rows(mut select) => {
                 while !select.finished {
-                    select.read(&self.broker)?;
+                    select.read(&self.broker.database)?;
                 }
                 Ok(serde_json::from_str(&select.text).unwrap())
             }
@@ -109,7 +109,7 @@ impl TestBroker {
 
     pub fn answer(&self, statement: &str) -> Result<Answer> {
         let request = Request::parse(&SqlRequest::new(statement), &self.broker.config.limits)?;
-        self.runtime.block_on(query::execute(&self.broker, &Caller::default(), request))
+        self.runtime.block_on(query::execute(&self.broker.database, &Caller::default(), request))
     }
 
     pub async fn write_as(&self, caller: &Caller, ops: Value) -> Result<Commit> {
@@ -134,7 +134,9 @@ impl TestBroker {
     pub fn row(&self, table: &str, id: impl ToString) -> Option<RowRecord> {
         let table = self.store().catalog().named(table).unwrap().clone();
         let key = table.schema().key_from_text(&[id.to_string()], &self.broker.config.limits);
-        self.runtime.block_on(self.broker.current_row(&table, &key.unwrap().bytes)).unwrap()
+        self.runtime
+            .block_on(self.broker.database.current_row(&table, &key.unwrap().bytes))
+            .unwrap()
     }
 
     /// The events from `first` to the head, or to the error that stopped them.

@@ -47,7 +47,7 @@ impl Limits {
         if count <= self.transaction_rows {
             return Ok(());
         }
-        Err(Problem::too_large(format!(
+        Err(Problem::transaction_too_large(format!(
             "a transaction takes at most {} rows (limits.transaction_rows); send fewer at a time",
             self.transaction_rows
         )))

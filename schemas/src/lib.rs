@@ -12,6 +12,7 @@ mod history;
 mod json_row;
 mod problem;
 mod source;
+mod source_status;
 mod start;
 mod subscription;
 mod table_info;
@@ -26,8 +27,11 @@ pub use json_row::Row;
 pub use json_row::members_of;
 pub use problem::{ErrorCode, Problem};
 pub use source::{
-    ResumeOptions, ScanOptions, ScanReport, Source, SourceDeleted, SourceHistory, SourceKind,
-    SourceList, SourcePhase, SourceSettings, SourceState, SourceTable, TableState, TableStatus,
+    ResumeOptions, ScanOptions, SourceDeleted, SourceHistory, SourceKind, SourceSettings,
+    SourceTable,
+};
+pub use source_status::{
+    ScanReport, Source, SourceList, SourcePhase, SourceState, TableState, TableStatus,
 };
 pub use start::{Cursor, Start};
 pub use subscription::{

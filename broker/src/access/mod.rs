@@ -5,7 +5,6 @@
 //! - What a caller sent as its token is never kept, logged or quoted.
 
 mod refusals;
-mod secret;
 mod tokens;
 
 use std::fmt;
@@ -15,42 +14,11 @@ use std::time::Instant;
 
 use erstwhile_schemas::{ErrorCode, Problem};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
 use self::refusals::Refusals;
-pub use self::secret::{MAX_SECRET_BYTES, Secret};
-pub use self::tokens::TokenConfig;
 use self::tokens::{Token, Tokens};
 use crate::Result;
-use crate::config::Config;
-
-/// Each includes those before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[serde(try_from = "String")]
-pub enum Scope {
-    Read,
-    Write,
-    Admin,
-}
-
-impl fmt::Display for Scope {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-            Self::Admin => "admin",
-        })
-    }
-}
-
-impl TryFrom<String> for Scope {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let mut all = [Self::Read, Self::Write, Self::Admin].into_iter();
-        all.find(|scope| scope.to_string() == text).ok_or("a scope is read, write or admin")
-    }
-}
+use crate::config::{Config, Scope};
 
 /// Who makes a request.
 pub struct Actor {

@@ -4,19 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{anyhow, bail, ensure};
-use serde::Deserialize;
 use sha2::{Digest, Sha256};
 use subtle::{ConditionallySelectable, ConstantTimeEq};
 
-use super::{Scope, Secret};
-
-/// An entry under `[tokens]`.
-#[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table with `scope` and `secret`")]
-pub struct TokenConfig {
-    pub scope: Scope,
-    pub secret: Secret,
-}
+use crate::config::{Scope, TokenConfig};
 
 pub struct Token {
     pub name: String,

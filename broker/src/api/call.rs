@@ -100,6 +100,14 @@ impl Call {
 
     /// The body as a `T`. A field that `T` does not have is refused by name.
     pub fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        self.json_with_advice(|_| "")
+    }
+
+    /// As `json`. The refusal of an unknown field ends with what `advice` says of its path.
+    pub fn json_with_advice<T: DeserializeOwned>(
+        &self,
+        advice: impl FnOnce(&str) -> &'static str,
+    ) -> Result<T> {
         let text = self.text().trim_start_matches('\u{feff}');
         // serde would take an array for the fields in order.
         if text.trim_start().starts_with('[') {
@@ -118,7 +126,8 @@ impl Call {
         ));
         let value = value.map_err(|error| bad_field(&error.path().to_string(), error.inner()));
         if let Some(path) = unknown {
-            return Err(bad_field(&path, "this field is unknown or not supported"));
+            let fault = format!("this field is unknown or not supported{}", advice(&path));
+            return Err(bad_field(&path, fault));
         }
         let value = value?;
         json.end().map_err(|error| bad_field(".", error))?;

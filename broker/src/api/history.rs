@@ -17,7 +17,7 @@ const STATUS_LAG_SECONDS: f64 = 1.0;
 
 pub async fn of_row(call: Call) -> Result<Response> {
     let (limit, page) = (limit(&call)?, call.query("page")?);
-    let history = call.broker.history(call.path(0)).await?;
+    let history = call.broker.database.history(call.path(0)).await?;
     let subject = subject(&call, &history.table)?;
     let _turn = call.outbox.turn_at_disk().await?;
     let read = move |broker: &Broker| {

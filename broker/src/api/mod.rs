@@ -47,8 +47,8 @@ pub use self::listen::serve;
 use self::route::Route;
 pub use self::tls::Tls;
 use crate::Result;
-use crate::access::Scope;
 use crate::app::Broker;
+use crate::config::Scope;
 
 fn router(broker: &Arc<Broker>) -> Router {
     let capacity = Arc::new(Capacity::new(&broker.config));

@@ -8,7 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::call::Call;
 use crate::Result;
-use crate::access::Scope;
+use crate::config::Scope;
 
 pub type Describe = fn(&mut SchemaGenerator) -> Schema;
 

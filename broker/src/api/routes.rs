@@ -12,7 +12,7 @@ use erstwhile_schemas::{
 
 use super::route::{Content, Parameter, Route, json, options, parameter, route};
 use super::{changes, history, rows, scan, service, sources, sql, subscriptions, tables};
-use crate::access::Scope;
+use crate::config::Scope;
 
 pub fn all() -> Vec<Route> {
     [

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::response::Response;
 use erstwhile_engine::Limits;
-use erstwhile_schemas::{ErrorCode, Problem, StoredRow, WriteRequest};
+use erstwhile_schemas::{Problem, StoredRow, WriteRequest};
 use serde_json::value::RawValue;
 
 use super::call::Call;
@@ -35,7 +35,7 @@ async fn commit(
     let mut allowance = FREE_WORK_BYTES.max(call.text().len().saturating_mul(2));
     loop {
         if allowance >= WORKSPACE_BYTES as usize {
-            // It goes alone, so nothing is gained by holding it short.
+            // It takes the whole workspace, so only the configured limits hold it.
             allowance = usize::MAX;
         }
         let _share = call.capacity.workspace(allowance).await?;
@@ -47,9 +47,7 @@ async fn commit(
         let outgrown = AtomicBool::new(false);
         let prepare = |catalog: &Catalog| {
             parse(allowance / 2, || prepare(catalog, &limits)).inspect_err(|problem| {
-                let of_the_whole = problem.code == ErrorCode::TooLarge
-                    && problem.detail.contains("limits.transaction_");
-                outgrown.store(of_the_whole && limits != full, Ordering::Relaxed);
+                outgrown.store(problem.is_transaction_limit && limits != full, Ordering::Relaxed);
             })
         };
         match call.broker.writer.write(&caller, prepare).await {
@@ -80,7 +78,7 @@ pub async fn get(call: Call) -> Result<Response> {
     let table = call.table()?;
     let key = table.schema().key_from_text(&call.query_all("key"), &call.broker.config.limits)?;
     let _turn = call.outbox.turn_at_disk().await?;
-    let row = call.broker.current_row(&table, &key.bytes).await?;
+    let row = call.broker.database.current_row(&table, &key.bytes).await?;
     let row =
         row.ok_or_else(|| Problem::not_found(format!("{} has no row {}", table.name(), key.json)))?;
     let json =

@@ -2,9 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use erstwhile_schemas::{
-    Problem, ResumeOptions, ScanOptions, SourceDeleted, SourceList, SourceSettings,
-};
+use erstwhile_schemas::{ResumeOptions, ScanOptions, SourceDeleted, SourceList, SourceSettings};
 use serde::de::DeserializeOwned;
 
 use super::call::Call;
@@ -19,15 +17,9 @@ fn options<T: DeserializeOwned + Default>(call: &Call) -> Result<T> {
 
 /// Says why a table takes no mapping of its columns or its history, which other products ask for.
 fn settings(call: &Call) -> Result<SourceSettings> {
-    call.json().map_err(|mut problem: Problem| {
-        let is_in_table = problem.field.as_ref().is_some_and(|field| field.starts_with("tables["));
-        if is_in_table && problem.detail.ends_with("not supported") {
-            problem.detail += "; a table takes `from`, `to`, `before_images`, `history` and `key`. \
-                               Its columns, system time and history come with it, and are never \
-                               mapped by hand";
-        }
-        problem
-    })
+    const ADVICE: &str = "; a table takes `from`, `to`, `before_images`, `history` and `key`. Its \
+                          columns, system time and history come with it, and are never mapped by hand";
+    call.json_with_advice(|field| if field.starts_with("tables[") { ADVICE } else { "" })
 }
 
 pub async fn list(call: Call) -> Result<Response> {

@@ -23,8 +23,8 @@ use tracing::{Instrument, Span};
 use super::call::Call;
 use super::outbox::Outbox;
 use super::reply;
-use crate::access::Scope;
 use crate::app::Broker;
+use crate::config::Scope;
 use crate::query::{self, Answer, PART_BYTES, Request, Select};
 use crate::{Result, feed};
 
@@ -52,10 +52,11 @@ pub async fn run(call: Call) -> Result<Response> {
     let plan_bytes = if request.is_select() { size_bytes.saturating_mul(PLAN_GROWTH) } else { 0 };
     let plan_room = call.outbox.hold(Vec::new(), plan_bytes.min(32 << 20));
     let share = (!request.may_wait()).then_some(share);
-    let select = match query::execute(&call.broker, &caller, request).instrument(span).await? {
-        Answer::Whole(answer) => return reply::json(&answer),
-        Answer::Rows(select) => select,
-    };
+    let select =
+        match query::execute(&call.broker.database, &caller, request).instrument(span).await? {
+            Answer::Whole(answer) => return reply::json(&answer),
+            Answer::Rows(select) => select,
+        };
     let reading = Reading {
         _plan_room: plan_room,
         deadline: Instant::now() + call.broker.config.http.query_timeout.into(),
@@ -108,7 +109,7 @@ impl Reading {
             let turn = self.outbox.room(true).await?;
             let read = move |broker: &Broker| {
                 let _turn = turn;
-                select.read(broker).map(|()| select)
+                select.read(&broker.database).map(|()| select)
             };
             select = self.broker.blocking(read).await?;
         }

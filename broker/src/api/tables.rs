@@ -60,7 +60,7 @@ pub async fn schema(call: Call) -> Result<Response> {
 
 pub async fn switch_images(call: Call) -> Result<Response> {
     let ddl = Ddl::switch_images(call.table()?.name().to_owned(), &call.json()?)?;
-    let (_, warnings) = query::run_ddl(&call.broker, &call.caller()?, ddl).await?;
+    let (_, warnings) = query::run_ddl(&call.broker.database, &call.caller()?, ddl).await?;
     let mut info = info(&call.broker.store, &*call.table()?);
     info.warnings = warnings;
     reply::json(&info)

@@ -6,7 +6,7 @@ mod scrape;
 use std::sync::Arc;
 use std::time::Duration;
 
-use erstwhile_schemas::{Problem, Start, Time};
+use erstwhile_schemas::{Problem, Start};
 use tokio_util::sync::CancellationToken;
 
 pub use self::scrape::scrape;
@@ -15,23 +15,24 @@ use crate::access::Access;
 use crate::clock::{TimeSource, seconds_between};
 use crate::config::Config;
 use crate::publish::kafka::Publishers;
+use crate::query::{self, Database};
 use crate::sources::Sources;
-use crate::store::{CacheSizes, History, RowRecord, Store, Table};
+use crate::store::{CacheSizes, Store};
 use crate::subscriptions::Subscriptions;
 use crate::telemetry::Telemetry;
 use crate::writer::{Writer, WriterSettings};
 
 /// A start that is no further ahead than this is put down to the client's clock, and waited for.
 const MAX_START_AHEAD_SECONDS: f64 = 5.0;
-/// `RETAIN` is counted back from a durable time, which a read renews once it is this old.
-const RETAIN_LAG_SECONDS: f64 = 0.25;
 
 pub struct Broker {
     pub config: Config,
     pub access: Access,
     pub store: Arc<Store>,
-    pub writer: Writer,
-    pub subscriptions: Subscriptions,
+    pub writer: Arc<Writer>,
+    pub subscriptions: Arc<Subscriptions>,
+    /// The parts that SQL statements and reads of rows use.
+    pub database: Arc<Database>,
     pub sources: Sources,
     /// Held across DDL and across a subscription's `PUT`, each of which is checked against the other.
     pub definitions: Arc<tokio::sync::Mutex<()>>,
@@ -53,12 +54,26 @@ impl Broker {
         };
         let store = Arc::new(Store::open(&config.data_dir, caches, time)?);
         let (telemetry, stopping) = (Arc::new(Telemetry::new()?), CancellationToken::new());
+        let publishers = Publishers::new(&config, store.clone(), stopping.clone())?;
+        let subscriptions = Arc::new(Subscriptions::load(store.clone(), &config)?);
+        let writer = Arc::new(Writer::start(store.clone(), writer, telemetry.clone())?);
+        let definitions = Arc::<tokio::sync::Mutex<()>>::default();
+        let database = Arc::new(Database {
+            store: store.clone(),
+            writer: writer.clone(),
+            subscriptions: subscriptions.clone(),
+            definitions: definitions.clone(),
+            limits: config.limits,
+            telemetry: telemetry.clone(),
+            stopping: stopping.clone(),
+        });
         Ok(Arc::new(Self {
-            publishers: Publishers::new(&config, store.clone(), stopping.clone())?,
-            subscriptions: Subscriptions::load(store.clone(), &config)?,
             sources: Sources::load(&store)?,
-            definitions: Arc::default(),
-            writer: Writer::start(store.clone(), writer, telemetry.clone())?,
+            publishers,
+            subscriptions,
+            database,
+            definitions,
+            writer,
             config,
             access,
             store,
@@ -72,52 +87,7 @@ impl Broker {
         self: &Arc<Self>,
         work: impl FnOnce(&Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (broker, span) = (self.clone(), tracing::Span::current());
-        let outcome = tokio::task::spawn_blocking(move || span.in_scope(|| work(&broker))).await;
-        outcome.map_err(|error| Problem::unavailable(format!("the broker gave up: {error}")))?
-    }
-
-    /// The row as a client sees it now. It is hidden from its expiry on, and for good: a write that
-    /// would keep it alive, and is still on its way to the disk, is waited for.
-    pub async fn current_row(
-        self: &Arc<Self>,
-        table: &Arc<Table>,
-        key: &[u8],
-    ) -> Result<Option<RowRecord>> {
-        loop {
-            let (table, key) = (table.clone(), key.to_vec());
-            let complete_through = self.store.head().time;
-            let row = self.blocking(move |broker| broker.store.row(&table, &key)).await?;
-            match row.as_ref().and_then(|row| row.expires_at) {
-                Some(expiry) if expiry <= complete_through => return Ok(None),
-                Some(expiry) if expiry <= self.store.clock.now() => self.writer.pass_time().await?,
-                _ => return Ok(row),
-            }
-        }
-    }
-
-    /// A table's history as it stands.
-    pub async fn history(&self, table: &str) -> Result<History> {
-        self.history_through(table, Time::default()).await
-    }
-
-    /// A table's history, complete through `wanted` if the clock has reached that, and else through
-    /// the present.
-    pub async fn history_through(&self, table: &str, wanted: Time) -> Result<History> {
-        let now = self.store.clock.now();
-        let will_do = |history: &History| {
-            let is_stale = seconds_between(history.complete_through, now) > RETAIN_LAG_SECONDS;
-            let is_fresh = history.complete_through >= wanted.min(now)
-                && !(is_stale && history.table.retain().is_some());
-            // No write of ours moves a source's time on.
-            is_fresh || history.table.time_source().is_some()
-        };
-        loop {
-            match self.store.history(table)?.filter(will_do) {
-                Some(history) => return Ok(history),
-                None => self.writer.pass_time().await?,
-            }
-        }
+        query::blocking(self, work).await
     }
 
     /// If `start` is a time, waits until every change committed before it is in the log.

@@ -8,8 +8,7 @@ use erstwhile_schemas::Span;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::Level;
 
-use crate::access::{Scope, Secret, TokenConfig};
-use crate::config::{Bytes, Config, LogFormat, LogLevel};
+use crate::config::{Bytes, Config, LogFormat, LogLevel, Scope, Secret, TokenConfig};
 use crate::server::{Server, stop_signal};
 
 /// It has no flag, which the list of processes would show.

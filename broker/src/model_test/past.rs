@@ -81,7 +81,7 @@ pub fn check(real: &TestBroker, name: &str, table: &Table, commits: usize) {
         assert!(select("", "ALL").is_err());
         return;
     };
-    let history = real.runtime.block_on(real.broker.history(name)).unwrap();
+    let history = real.runtime.block_on(real.broker.database.history(name)).unwrap();
     let (now, versions) = (real.store().head().time, past.versions());
     let horizon = past.retained_from(now);
     assert_eq!((history.retained_from, history.complete_through), (horizon, now));

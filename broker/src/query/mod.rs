@@ -1,5 +1,6 @@
 //! Runs SQL statements.
 
+mod database;
 pub mod row_history;
 mod select;
 #[cfg(test)]
@@ -14,10 +15,10 @@ use erstwhile_engine::{self as engine, Ddl, Dml, Limits, Plan, Statement, Verb};
 use erstwhile_schemas::{Commit, ErrorCode, Problem, Row, SqlReply, SqlRequest};
 use tracing::Instrument;
 
+pub use self::database::{Database, blocking};
 pub use self::select::{PART_BYTES, Select};
 use crate::Result;
-use crate::access::Scope;
-use crate::app::Broker;
+use crate::config::Scope;
 use crate::writer::Caller;
 
 /// A longer statement may have constants that take a while to work out.
@@ -78,32 +79,30 @@ impl Request {
     }
 }
 
-pub async fn execute(broker: &Arc<Broker>, caller: &Caller, request: Request) -> Result<Answer> {
+pub async fn execute(db: &Arc<Database>, caller: &Caller, request: Request) -> Result<Answer> {
     let mut reply = SqlReply::default();
     match request.statement {
         Statement::Dml(dml) if dml.verb == Verb::Select => {
-            let select = wait::open(broker, dml.into(), request.waits_until).await?;
+            let select = wait::open(db, dml.into(), request.waits_until).await?;
             return Ok(Answer::Rows(Box::new(select)));
         }
         Statement::Dml(dml) => {
-            let (commit, rows) = run_write(broker, caller, dml.into(), request.size_bytes).await?;
+            let (commit, rows) = run_write(db, caller, dml.into(), request.size_bytes).await?;
             (reply.commit, reply.rows) = (Some(commit), rows);
         }
-        Statement::Truncate { table } => {
-            reply.commit = Some(truncate(broker, caller, table).await?)
-        }
+        Statement::Truncate { table } => reply.commit = Some(truncate(db, caller, table).await?),
         Statement::Ddl(ddl) => {
-            let (commit, warnings) = run_ddl(broker, caller, ddl).await?;
+            let (commit, warnings) = run_ddl(db, caller, ddl).await?;
             (reply.commit, reply.warnings) = (Some(commit), Some(warnings));
         }
         Statement::ShowTables => {
-            let catalog = broker.store.catalog();
+            let catalog = db.store.catalog();
             let rows =
                 catalog.tables().map(|table| Row::new(&serde_json::json!({"name": table.name()})));
             reply.rows = Some(rows.flatten().collect());
         }
         Statement::Describe { table } => {
-            reply.rows = Some(broker.store.catalog().named(&table)?.definition.describe());
+            reply.rows = Some(db.store.catalog().named(&table)?.definition.describe());
         }
     }
     if reply.commit.is_some() {
@@ -113,34 +112,34 @@ pub async fn execute(broker: &Arc<Broker>, caller: &Caller, request: Request) ->
 }
 
 async fn run_write(
-    broker: &Arc<Broker>,
+    db: &Arc<Database>,
     caller: &Caller,
     dml: Arc<Dml>,
     size_bytes: usize,
 ) -> Result<(Commit, Option<Vec<Row>>)> {
     let plan = || {
         let dml = dml.clone();
-        let plan = move |broker: &Broker| {
-            let table = broker.store.catalog().named(&dml.table)?.clone();
-            Ok((table.id, Plan::new(&dml, &table.definition, &broker.config.limits)?))
+        let plan = move |db: &Database| {
+            let table = db.store.catalog().named(&dml.table)?.clone();
+            Ok((table.id, Plan::new(&dml, &table.definition, &db.limits)?))
         };
-        async move { if size_bytes > QUICK_BYTES { broker.blocking(plan).await } else { plan(broker) } }
+        async move { if size_bytes > QUICK_BYTES { blocking(db, plan).await } else { plan(db) } }
     };
-    let (commit, mut returned) = broker.writer.run(caller, size_bytes, plan).await?;
+    let (commit, mut returned) = db.writer.run(caller, size_bytes, plan).await?;
     if returned.is_none()
         && dml.has_output()
         && let Some(key) = caller.idempotency.clone()
     {
-        returned = broker.blocking(move |broker| broker.store.returned_rows(&key)).await?;
+        returned = blocking(db, move |db| db.store.returned_rows(&key)).await?;
     }
     // Both were written as an array of objects.
     Ok((commit, returned.and_then(|json| serde_json::from_str(&json).ok())))
 }
 
-async fn truncate(broker: &Arc<Broker>, caller: &Caller, table: String) -> Result<Commit> {
-    let (broker, caller) = (broker.clone(), caller.clone());
+async fn truncate(db: &Arc<Database>, caller: &Caller, table: String) -> Result<Commit> {
+    let (db, caller) = (db.clone(), caller.clone());
     see_through(format!("TRUNCATE {table}"), async move {
-        let commit = broker.writer.truncate(&caller, &table).await?;
+        let commit = db.writer.truncate(&caller, &table).await?;
         tracing::info!(
             position = commit.position,
             table,
@@ -154,22 +153,22 @@ async fn truncate(broker: &Arc<Broker>, caller: &Caller, table: String) -> Resul
 
 /// Commits DDL, and says what the operator should know of its effects.
 pub async fn run_ddl(
-    broker: &Arc<Broker>,
+    db: &Arc<Database>,
     caller: &Caller,
     ddl: Ddl,
 ) -> Result<(Commit, Vec<String>)> {
-    let (broker, caller, statement) = (broker.clone(), caller.clone(), ddl.to_string());
+    let (db, caller, statement) = (db.clone(), caller.clone(), ddl.to_string());
     // A client that leaves before its turn leaves nothing behind.
-    let definitions = broker.definitions.clone().lock_owned().await;
+    let definitions = db.definitions.clone().lock_owned().await;
     see_through(statement.clone(), async move {
         let _definitions = definitions;
-        broker.subscriptions.check_ddl(&broker.store.catalog(), &ddl, &broker.config.limits)?;
-        let before = broker.store.catalog().find(ddl.table()).cloned();
-        let commit = broker.writer.ddl(&caller, ddl.clone()).await?;
+        db.subscriptions.check_ddl(&db.store.catalog(), &ddl, &db.limits)?;
+        let before = db.store.catalog().find(ddl.table()).cloned();
+        let commit = db.writer.ddl(&caller, ddl.clone()).await?;
         if commit.changes > 0 {
             tracing::info!(position = commit.position, statement, "changed a table");
         }
-        Ok((commit, warnings::after(&broker, &ddl, before.as_deref())))
+        Ok((commit, warnings::after(&db, &ddl, before.as_deref())))
     })
     .await
 }

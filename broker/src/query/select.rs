@@ -13,8 +13,8 @@ use erstwhile_engine::{Candidate, Dml, KeyRange, Plan};
 use erstwhile_schemas::Time;
 
 use super::versions::Versions;
+use super::{Database, blocking};
 use crate::Result;
-use crate::app::Broker;
 use crate::store::{RowView, Table};
 
 /// A part of the text ends with the row that takes it past this size.
@@ -39,18 +39,18 @@ pub struct Select {
 }
 
 impl Select {
-    pub async fn open(broker: &Arc<Broker>, dml: Arc<Dml>) -> Result<Self> {
-        let now = broker.store.clock.now();
+    pub async fn open(db: &Arc<Database>, dml: Arc<Dml>) -> Result<Self> {
+        let now = db.store.clock.now();
         loop {
             let dml = dml.clone();
-            let planned = broker.blocking(move |broker| Self::as_of(broker, &dml, now)).await?;
+            let planned = blocking(db, move |db| Self::as_of(db, &dml, now)).await?;
             let Some(mut select) = planned else {
                 // The next view is complete through `now`.
-                broker.writer.pass_time().await?;
+                db.writer.pass_time().await?;
                 continue;
             };
             let Some(clause) = select.plan.system_time() else { return Ok(select) };
-            select.versions = Versions::open(broker, &select.table, clause).await?;
+            select.versions = Versions::open(db, &select.table, clause).await?;
             if select.versions.is_some() {
                 return Ok(select);
             }
@@ -58,11 +58,11 @@ impl Select {
     }
 
     /// `None` if it is not yet settled which rows had expired by `now`.
-    fn as_of(broker: &Broker, dml: &Arc<Dml>, now: Time) -> Result<Option<Self>> {
-        let store = &broker.store;
+    fn as_of(db: &Database, dml: &Arc<Dml>, now: Time) -> Result<Option<Self>> {
+        let store = &db.store;
         let (expired_through, view) = (store.head().time, store.synced_rows());
         let table = store.catalog().named(&dml.table)?.clone();
-        let plan = Plan::new(dml, &table.definition, &broker.config.limits)?;
+        let plan = Plan::new(dml, &table.definition, &db.limits)?;
         let is_settled =
             plan.system_time().is_some() || !store.has_rows_due(&view, expired_through, now)?;
         Ok(is_settled.then(|| Self {
@@ -80,7 +80,7 @@ impl Select {
     }
 
     /// Adds to the text, for a short while or until it is long enough to send. It blocks.
-    pub fn read(&mut self, broker: &Broker) -> Result<()> {
+    pub fn read(&mut self, db: &Database) -> Result<()> {
         let Self { plan, table, view, expired_through, matched, text, .. } = self;
         let (deadline, mut examined) = (Instant::now() + READ_TIME, 0);
         // `count(*)` is one row, to which LIMIT and OFFSET apply.
@@ -88,7 +88,7 @@ impl Select {
         let mut outcome = Ok(true);
         while let Some(whole) = plan.ranges().get(self.range).filter(|_| *matched < enough) {
             if let Some(versions) = &mut self.versions {
-                outcome = versions.read(&broker.store, whole, deadline, |row, start, end| {
+                outcome = versions.read(&db.store, whole, deadline, |row, start, end| {
                     examined += 1;
                     let row = plan.candidate(&row.json, &row.row_id).during(start, end);
                     take(plan, &row, matched, text)?;
@@ -101,7 +101,7 @@ impl Select {
                 continue;
             }
             let (range, mut next_key) = (self.rest.take().unwrap_or_else(|| whole.clone()), None);
-            outcome = broker.store.visit_rows(view, table, &range, |key, row| {
+            outcome = db.store.visit_rows(view, table, &range, |key, row| {
                 examined += 1;
                 if row.expires_at.is_none_or(|expiry| expiry > *expired_through) {
                     let mut candidate = plan.candidate(&row.json, &row.row_id);
@@ -122,7 +122,7 @@ impl Select {
                 break;
             }
         }
-        broker.telemetry.record_rows_examined(examined);
+        db.telemetry.record_rows_examined(examined);
         outcome?;
         self.finished = self.range >= plan.ranges().len() || *matched >= enough;
         if self.finished {

@@ -59,7 +59,7 @@ fn a_query_reads_the_rows_and_columns_of_the_moment_it_began() {
     let stored: Vec<_> = (0..100).map(|id| json!({"id": id, "s": "x".repeat(10_000)})).collect();
     test.put("t", stored.clone());
     let Answer::Rows(mut select) = test.answer("SELECT * FROM t").unwrap() else { panic!() };
-    select.read(&test.broker).unwrap();
+    select.read(&test.broker.database).unwrap();
     assert!(!select.finished);
     for statement in ["UPDATE t SET s = 'y'", "ALTER TABLE t (DROP s)", "DROP TABLE t"] {
         test.sql(statement);
@@ -68,7 +68,7 @@ fn a_query_reads_the_rows_and_columns_of_the_moment_it_began() {
     let mut text = String::new();
     while !select.finished {
         text += &std::mem::take(&mut select.text);
-        select.read(&test.broker).unwrap();
+        select.read(&test.broker.database).unwrap();
     }
     assert!(
         serde_json::from_str::<Value>(&(text + &select.text)).unwrap() == json!({"rows": stored})

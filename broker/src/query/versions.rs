@@ -6,8 +6,8 @@ use std::time::Instant;
 use erstwhile_engine::{KeyRange, SystemTime};
 use erstwhile_schemas::Time;
 
+use super::Database;
 use crate::Result;
-use crate::app::Broker;
 use crate::store::{History, Remaining, RowRecord, Store, Table, Window};
 
 pub(super) struct Versions {
@@ -33,13 +33,13 @@ pub(super) fn window(clause: SystemTime) -> Option<Window> {
 impl Versions {
     /// `None` if DDL has changed `table` since the query was planned.
     pub async fn open(
-        broker: &Broker,
+        db: &Database,
         table: &Arc<Table>,
         clause: SystemTime,
     ) -> Result<Option<Self>> {
         let window = window(clause);
         let wanted = window.map(|window| window.through).unwrap_or_default();
-        let history = broker.history_through(table.name(), wanted).await?;
+        let history = db.history_through(table.name(), wanted).await?;
         if !Arc::ptr_eq(&history.table, table) {
             return Ok(None);
         }

@@ -9,8 +9,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::Select;
 use super::versions::window;
+use super::{Database, blocking};
 use crate::Result;
-use crate::app::Broker;
 
 const MAX_WAIT: Span = Span::from_seconds(60);
 /// How often a query that waits for our own clock looks at it.
@@ -28,13 +28,13 @@ pub(super) fn deadline(wait: Option<Span>) -> Result<Instant> {
 }
 
 /// Opens a query, again and again until `deadline` while it is `not_yet_known`.
-pub(super) async fn open(broker: &Arc<Broker>, dml: Arc<Dml>, deadline: Instant) -> Result<Select> {
+pub(super) async fn open(db: &Arc<Database>, dml: Arc<Dml>, deadline: Instant) -> Result<Select> {
     loop {
-        match Select::open(broker, dml.clone()).await {
+        match Select::open(db, dml.clone()).await {
             Err(problem) if problem.code == ErrorCode::NotYetKnown && Instant::now() < deadline => {
                 let asked = dml.clone();
-                let wanted = broker.blocking(move |broker| latest_time(broker, &asked)).await?;
-                until_known(broker, &dml.table, wanted, deadline).await?;
+                let wanted = blocking(db, move |db| latest_time(db, &asked)).await?;
+                until_known(db, &dml.table, wanted, deadline).await?;
             }
             outcome => return outcome,
         }
@@ -42,18 +42,18 @@ pub(super) async fn open(broker: &Arc<Broker>, dml: Arc<Dml>, deadline: Instant)
 }
 
 /// The latest time that a query asks about.
-fn latest_time(broker: &Broker, dml: &Arc<Dml>) -> Result<Time> {
-    let catalog = broker.store.catalog();
-    let plan = Plan::new(dml, &catalog.named(&dml.table)?.definition, &broker.config.limits)?;
+fn latest_time(db: &Database, dml: &Arc<Dml>) -> Result<Time> {
+    let catalog = db.store.catalog();
+    let plan = Plan::new(dml, &catalog.named(&dml.table)?.definition, &db.limits)?;
     Ok(plan.system_time().and_then(window).map(|window| window.through).unwrap_or_default())
 }
 
 /// It reads only memory, so that waiting costs no sync.
-async fn until_known(broker: &Broker, table: &str, wanted: Time, deadline: Instant) -> Result<()> {
-    let store = &broker.store;
+async fn until_known(db: &Database, table: &str, wanted: Time, deadline: Instant) -> Result<()> {
+    let store = &db.store;
     loop {
         let pause = sleep_until(deadline.min(Instant::now() + LOOK_EVERY));
-        if broker.stopping.run_until_cancelled(pause).await.is_none() {
+        if db.stopping.run_until_cancelled(pause).await.is_none() {
             return Err(Problem::unavailable("the broker is stopping; run the query again"));
         }
         let can_answer = store.catalog().find(table).is_none_or(|table| {

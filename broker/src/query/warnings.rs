@@ -3,16 +3,16 @@
 use erstwhile_engine::Ddl;
 use erstwhile_schemas::ImageMode;
 
-use crate::app::Broker;
+use super::Database;
 use crate::store::Table;
 
 /// The warnings for `ddl`, which has been committed. `before` is the table as it was.
-pub fn after(broker: &Broker, ddl: &Ddl, before: Option<&Table>) -> Vec<String> {
-    let catalog = broker.store.catalog();
+pub fn after(db: &Database, ddl: &Ddl, before: Option<&Table>) -> Vec<String> {
+    let catalog = db.store.catalog();
     let now = catalog.find(ddl.table()).map(|table| &**table);
     let mut warnings = match (ddl, before, now) {
         (Ddl::Create(create), Some(table), _) => {
-            let wanted = catalog.define(create, &broker.config.limits);
+            let wanted = catalog.define(create, &db.limits);
             let existing = &table.definition;
             let same = wanted.is_ok_and(|wanted| {
                 wanted.same_columns(existing)
@@ -30,10 +30,10 @@ pub fn after(broker: &Broker, ddl: &Ddl, before: Option<&Table>) -> Vec<String> 
                     table.name()
                 )
             };
-            broker.subscriptions.including(table).into_iter().map(warn).collect()
+            db.subscriptions.including(table).into_iter().map(warn).collect()
         }
         (_, _, Some(table)) if table.definition.image_ttl.is_none() => {
-            let including = broker.subscriptions.including(table).into_iter();
+            let including = db.subscriptions.including(table).into_iter();
             let warn = |(name, _)| {
                 format!(
                     "the subscription \"{name}\" requires images, and will fail at the next update or delete of {} \

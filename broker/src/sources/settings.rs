@@ -6,7 +6,7 @@ use erstwhile_schemas::{Problem, SourceHistory, SourceKind, SourceSettings, Sour
 use super::address::{Address, Remote};
 use super::secrets::MASK;
 use crate::Result;
-use crate::access::MAX_SECRET_BYTES;
+use crate::config::MAX_SECRET_BYTES;
 
 pub const DEFAULT_EVERY: Span = Span::from_seconds(60);
 const MAX_EVERY: Span = Span::from_seconds(366 * 86_400);

@@ -281,7 +281,7 @@ impl Run<'_, '_> {
     fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
         let most = self.limits.transaction_rows;
         if rows > most {
-            return Err(Problem::too_large(format!(
+            return Err(Problem::transaction_too_large(format!(
                 "the statement changes more than {most} rows (limits.transaction_rows); run it on \
                  one range of keys at a time, or TRUNCATE the table"
             )));

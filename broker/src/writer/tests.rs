@@ -105,7 +105,7 @@ fn a_write_that_ddl_overtakes_is_checked_against_the_new_columns() {
         let request =
             query::Request::parse(&SqlRequest::new(statement), &test.broker.config.limits);
         let caller = Caller::default();
-        runtime.block_on(query::execute(&test.broker, &caller, request.unwrap())).unwrap();
+        runtime.block_on(query::execute(&test.broker.database, &caller, request.unwrap())).unwrap();
     };
     let race = |statement: &str, row: &str| {
         let (overtaken, caller) = (Cell::new(false), Caller::default());

@@ -236,7 +236,7 @@ fn check(condition: Condition, row: Option<&RowRecord>, table: &Table, key: &str
 }
 
 pub fn too_large(limits: &Limits) -> Problem {
-    Problem::too_large(format!(
+    Problem::transaction_too_large(format!(
         "the transaction's rows, with those that they replace, pass the limit of {} bytes \
          (limits.transaction_bytes); split it",
         limits.transaction_bytes

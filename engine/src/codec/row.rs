@@ -117,7 +117,7 @@ impl Schema {
             let row = row.map_err(|fault| Problem::from(fault).in_item("row", rows.len()))?;
             total = total.saturating_add(row.json.len() + row.key.json.len());
             if total > limits.transaction_bytes {
-                let problem = Problem::too_large(format!(
+                let problem = Problem::transaction_too_large(format!(
                     "the rows so far come to {total} bytes, and limits.transaction_bytes is {}; \
                      send fewer rows at a time",
                     limits.transaction_bytes

@@ -10,8 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::Halt;
-use crate::access::Secret;
-use crate::config::Config;
+use crate::config::{Config, Secret};
 use crate::subscriptions::check_topic_name;
 
 /// How long any one call waits for Kafka.

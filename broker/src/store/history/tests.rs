@@ -16,7 +16,7 @@ fn broker(options: &str) -> TestBroker {
 }
 
 fn open(test: &TestBroker) -> History {
-    test.runtime.block_on(test.broker.history("t")).unwrap()
+    test.runtime.block_on(test.broker.database.history("t")).unwrap()
 }
 
 /// The `v` of each version, read with a pause after every record.

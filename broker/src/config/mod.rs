@@ -1,5 +1,8 @@
 //! The broker's settings, and the TOML file that holds them.
 
+mod secret;
+mod tokens;
+
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
@@ -10,7 +13,8 @@ use erstwhile_engine::Limits;
 use erstwhile_schemas::Span;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::access::{Secret, TokenConfig};
+pub use self::secret::{MAX_SECRET_BYTES, Secret};
+pub use self::tokens::{Scope, TokenConfig};
 
 /// It has no `Debug`, because it holds secrets.
 #[derive(Clone, Deserialize)]
