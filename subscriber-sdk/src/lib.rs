@@ -42,6 +42,8 @@ mod tls;
 mod transport;
 mod write;
 
+#[doc(hidden)]
+pub use backoff::Backoff;
 pub use change::{Before, Change, FieldChange};
 pub use client::{Client, ClientBuilder};
 pub use error::{Error, ErrorKind, Result};

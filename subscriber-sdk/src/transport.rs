@@ -15,7 +15,7 @@ use reqwest::{Method, Response, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::backoff::Backoff;
+use crate::backoff::Retries;
 use crate::{Error, ErrorKind, Result, tls};
 
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -179,7 +179,7 @@ impl Transport {
     where
         F: Future<Output = Result<T>>,
     {
-        let mut backoff = Backoff::new(self.timeouts.retry);
+        let mut retries = Retries::new(self.timeouts.retry);
         let mut in_doubt = false;
         loop {
             let error = match attempt().await {
@@ -194,7 +194,7 @@ impl Transport {
                 }
                 _ => false,
             };
-            if repeatable && backoff.wait().await {
+            if repeatable && retries.wait().await {
                 tracing::debug!(%error, "repeating a request");
                 continue;
             }

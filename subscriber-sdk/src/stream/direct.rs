@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use super::ledger::{Ledger, Mark};
 use super::lines::{LineTooLong, Lines, MAX_LINE_BYTES};
 use super::{Receipt, Source};
-use crate::backoff::Backoff;
+use crate::backoff::Retries;
 use crate::transport::{Request, Transport};
 use crate::{Change, Error, ErrorKind, Result};
 
@@ -29,7 +29,7 @@ pub(super) struct Reader {
     follow: bool,
     response: Response,
     lines: Lines,
-    backoff: Backoff,
+    retries: Retries,
 }
 
 /// How far the reader has come, on any connection.
@@ -79,19 +79,19 @@ impl Reader {
     ) -> Result<Self> {
         let mut progress = Progress { route, cursor: String::new(), last: None };
         let response = progress.connect(&transport, follow).await?;
-        let backoff = Backoff::new(transport.timeouts.reconnect);
+        let retries = Retries::new(transport.timeouts.reconnect);
         let lines = Lines::new(MAX_LINE_BYTES);
-        Ok(Self { transport, progress, follow, response, lines, backoff })
+        Ok(Self { transport, progress, follow, response, lines, retries })
     }
 
     /// The next change on the present connection.
     async fn read<T: DeserializeOwned>(&mut self) -> Result<Option<Change<T>>> {
         loop {
             match self.lines.next() {
-                Ok(Some(b"" | b"\r")) => self.backoff.reset(),
+                Ok(Some(b"" | b"\r")) => self.retries.reset(),
                 Ok(Some(line)) => {
                     let change = self.progress.accept(line, &self.transport)?;
-                    self.backoff.reset();
+                    self.retries.reset();
                     return Ok(Some(change));
                 }
                 Ok(None) => {
@@ -125,7 +125,7 @@ impl Reader {
     async fn reconnect(&mut self, mut error: Error) -> Result<()> {
         while matches!(error.kind(), ErrorKind::Unavailable | ErrorKind::OutcomeUnknown) {
             tracing::warn!(%error, "the stream of changes is interrupted");
-            if !self.backoff.wait().await {
+            if !self.retries.wait().await {
                 return Err(error
                     .with_kind(ErrorKind::Unavailable)
                     .context("gave up reconnecting"));
