@@ -33,6 +33,8 @@ pub(super) fn read<E: From<Problem>>(
         for record in &page {
             let key = table.schema().key_of(&record.json)?;
             let row = RowChange {
+                unknown_before: &[],
+                is_restated: false,
                 table: table.id,
                 op: Op::Snapshot,
                 schema_version: record.schema_version,

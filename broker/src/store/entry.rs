@@ -12,6 +12,8 @@ pub enum Entry<'a> {
     Ddl {
         table: TableId,
         statement: &'a str,
+        /// The version of the table's columns that it leaves. Format 1 did not record it.
+        schema_version: Option<u32>,
     },
 }
 
@@ -28,6 +30,11 @@ pub struct RowChange<'a> {
     /// Set if the old row was captured, as an image that lasts this long from the commit.
     pub image_ttl: Option<Span>,
     pub cause: Option<Cause>,
+    /// The ids of the columns whose old values are not known, as varints. The old row has null
+    /// for each. See [`RowChange::unknown_columns`].
+    pub unknown_before: &'a [u8],
+    /// An update that repeats a row unchanged, so that consumers learn a backfilled column.
+    pub is_restated: bool,
 }
 
 const INSERT: u8 = 1;
@@ -38,6 +45,11 @@ const DDL: u8 = 4;
 const EXPIRES: u8 = 1;
 const IMAGE: u8 = 2;
 const CAUSE_SHIFT: u8 = 2;
+const UNKNOWN_BEFORE: u8 = 16;
+const RESTATED: u8 = 32;
+
+/// The one flag of a DDL entry.
+const SCHEMA_VERSION: u8 = 1;
 
 impl<'a> Entry<'a> {
     pub fn table(&self) -> TableId {
@@ -50,10 +62,13 @@ impl<'a> Entry<'a> {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Row(change) => change.encode(out),
-            Self::Ddl { table, statement } => {
-                out.extend([DDL, 0]);
+            Self::Ddl { table, statement, schema_version } => {
+                out.extend([DDL, flag(schema_version.is_some(), SCHEMA_VERSION)]);
                 out.put_varint((*table).into());
                 out.put_bytes(statement.as_bytes());
+                if let Some(version) = *schema_version {
+                    out.put_varint(version.into());
+                }
             }
         }
     }
@@ -65,7 +80,11 @@ impl<'a> Entry<'a> {
             INSERT => Op::Insert,
             UPDATE => Op::Update,
             DELETE => Op::Delete,
-            DDL => return Some(Self::Ddl { table, statement: from.text()? }),
+            DDL => {
+                let statement = from.text()?;
+                let schema_version = from.when(flags & SCHEMA_VERSION != 0, Decoder::varint32)?;
+                return Some(Self::Ddl { table, statement, schema_version });
+            }
             _ => return None,
         };
         Some(Self::Row(RowChange {
@@ -78,21 +97,43 @@ impl<'a> Entry<'a> {
             expires_at: from.when(flags & EXPIRES != 0, Decoder::time)?,
             image_ttl: from.when(flags & IMAGE != 0, Decoder::varint)?.map(Span::from_seconds),
             cause: cause_of(flags >> CAUSE_SHIFT),
+            unknown_before: from.when(flags & UNKNOWN_BEFORE != 0, Decoder::bytes)?.unwrap_or(&[]),
+            is_restated: flags & RESTATED != 0,
         }))
     }
 }
 
-impl RowChange<'_> {
+fn flag(set: bool, bit: u8) -> u8 {
+    if set { bit } else { 0 }
+}
+
+impl<'a> RowChange<'a> {
+    /// The ids of the columns whose old values are not known.
+    #[allow(dead_code)]
+    pub fn unknown_columns(&self) -> impl Iterator<Item = u32> + use<'a> {
+        let mut ids = Decoder(self.unknown_before);
+        std::iter::from_fn(move || ids.varint32())
+    }
+
+    /// Column ids as `unknown_before` holds them.
+    #[allow(dead_code)]
+    pub fn pack_columns(ids: impl IntoIterator<Item = u32>) -> Vec<u8> {
+        let mut packed = Vec::new();
+        ids.into_iter().for_each(|id| packed.put_varint(id.into()));
+        packed
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         let kind = match (self.op, self.after) {
             (_, None) => DELETE,
             (Op::Update, _) => UPDATE,
             _ => INSERT,
         };
-        let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         let flags = flag(self.expires_at.is_some(), EXPIRES)
             | flag(self.image_ttl.is_some(), IMAGE)
-            | (cause_code(self.cause) << CAUSE_SHIFT);
+            | (cause_code(self.cause) << CAUSE_SHIFT)
+            | flag(!self.unknown_before.is_empty(), UNKNOWN_BEFORE)
+            | flag(self.is_restated, RESTATED);
         out.extend([kind, flags]);
         out.put_varint(self.table.into());
         out.put_varint(self.schema_version.into());
@@ -106,6 +147,9 @@ impl RowChange<'_> {
         }
         if let Some(ttl) = self.image_ttl {
             out.put_varint(ttl.seconds());
+        }
+        if !self.unknown_before.is_empty() {
+            out.put_bytes(self.unknown_before);
         }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::from_json;
 use super::database::Database;
 use super::keys::Key;
-use super::{Point, RowPlace, Store};
+use super::{Catalog, Point, RowPlace, Store, Table, TableId};
 use crate::Result;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +25,12 @@ pub struct SubscriptionRecord {
     /// By table, with all names as they are spelled.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub columns: BTreeMap<String, Vec<String>>,
+    /// The versions whose column names `filter` uses.
+    #[serde(default, skip_serializing_if = "SchemaVersions::is_empty")]
+    pub filter_versions: SchemaVersions,
+    /// The versions whose column names `columns` uses.
+    #[serde(default, skip_serializing_if = "SchemaVersions::is_empty")]
+    pub columns_versions: SchemaVersions,
     /// What it was created with.
     pub start: Start,
     /// Tables that were dropped by this position are none of its business.
@@ -51,6 +57,23 @@ pub struct SubscriptionRecord {
     pub kafka: Option<KafkaRecord>,
 }
 
+/// A schema version for each table. Version 1 is not stored, so a table that is made later has it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SchemaVersions(BTreeMap<TableId, u32>);
+
+impl SchemaVersions {
+    /// Sets the table's version to its present one.
+    pub fn pin(&mut self, table: &Table) {
+        if table.schema().version > 1 {
+            self.0.insert(table.id, table.schema().version);
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KafkaRecord {
     pub topic: String,
@@ -68,6 +91,20 @@ pub struct KafkaRecord {
 }
 
 impl SubscriptionRecord {
+    /// Takes the names in its filter and column lists to be the present ones, as format 1 did.
+    #[allow(dead_code)]
+    pub fn pin_to(&mut self, catalog: &Catalog) {
+        for table in catalog.every_table() {
+            let is_it = |name: &String| name == "*" || name.eq_ignore_ascii_case(table.name());
+            if self.filter.is_some() && self.tables.iter().any(is_it) {
+                self.filter_versions.pin(table);
+            }
+            if self.columns.keys().any(is_it) {
+                self.columns_versions.pin(table);
+            }
+        }
+    }
+
     /// How far it is delivered.
     pub fn point(&self) -> Point {
         Point { position: self.position, row: self.snapshot_row }

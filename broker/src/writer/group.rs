@@ -251,7 +251,9 @@ impl<'a> Group<'a> {
         let mut log = self.begin(author);
         if let Some(mut table) = table {
             self.batch.track(&mut table, log.committed_at())?;
-            log.push(&Entry::Ddl { table: table.id, statement: &statement.to_string() }, &[]);
+            let (statement, schema_version) =
+                (&statement.to_string(), Some(table.schema().version));
+            log.push(&Entry::Ddl { table: table.id, statement, schema_version }, &[]);
             self.batch.set_table(table);
         }
         Ok(self.batch.append(log))

@@ -203,6 +203,8 @@ impl Transaction {
             (None, None) => return rows.restore(undo),
         };
         let change = RowChange {
+            unknown_before: &[],
+            is_restated: false,
             table: table.id,
             op,
             schema_version: table.schema().version,
