@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use super::codec::{changes_values, convert, parse_canonical};
 use super::generator::IdentityClause;
+use super::lineage::{Effect, Revision, Typing};
 use super::nested::{AddedField, edit_record, folded_path};
-use super::sql::{ColumnChange, Step};
+use super::sql::{ColumnChange, PeriodClause, Step};
 use super::table::take_next;
 use super::types::{Field, Type, about, fold};
-use super::{Generator, Limits, Schema, TableDef};
+use super::{Generator, Limits, Period, Schema, TableDef};
 use erstwhile_schemas::Problem;
 
 /// The columns, part of the way through the changes.
@@ -20,6 +22,10 @@ struct Draft<'a> {
     columns: Vec<(u32, Field)>,
     folded_names: Vec<String>,
     added_fields: Vec<AddedField>,
+    revisions: Vec<Revision>,
+    /// The ids of the key's columns. A statement that sets the key has none until it does.
+    key: Vec<u32>,
+    key_version: u32,
 }
 
 impl TableDef {
@@ -46,27 +52,25 @@ impl TableDef {
             columns: old.ids.iter().copied().zip(old.columns.to_vec()).collect(),
             folded_names: old.columns.iter().map(|column| fold(&column.name)).collect(),
             added_fields: old.added_fields.clone(),
+            revisions: old.revisions.clone(),
+            key: old.key.iter().map(|&place| old.ids[place]).collect(),
+            key_version: old.key_version,
         };
-        for change in changes {
-            draft.apply(change)?;
+        if changes.iter().any(|change| matches!(change, ColumnChange::Key(_))) {
+            draft.release_key()?;
         }
-        let Draft { next_column_id, columns, added_fields, .. } = draft;
-        let mut table = Self { next_column_id, ..self.clone() };
-        let now = columns.iter().map(|(id, column)| (id, column));
-        if !now.eq(old.ids.iter().zip(old.columns.iter())) || added_fields != old.added_fields {
-            let period = old.period().map(|period| &period.clause);
-            let mut schema =
-                Schema::new(version, columns, &old.key_names(), old.shard_len, period)?;
-            (schema.collection, schema.added_fields) = (old.collection, added_fields);
-            table.schema = Arc::new(schema);
+        let is_rename = |change: &ColumnChange| matches!(change, ColumnChange::Rename(..));
+        for run in changes.chunk_by(|a, b| is_rename(a) && is_rename(b)) {
+            draft.apply(run)?;
         }
-        Ok(table)
+        draft.finish()
     }
 }
 
 impl Draft<'_> {
-    fn apply(&mut self, change: &ColumnChange) -> Result<(), Problem> {
-        match change {
+    /// `run` is one change, or consecutive renames.
+    fn apply(&mut self, run: &[ColumnChange]) -> Result<(), Problem> {
+        match &run[0] {
             ColumnChange::Add(None, column) => self.add(column),
             ColumnChange::Drop(None, name) => self.remove(name),
             ColumnChange::Add(Some(within), field) => {
@@ -77,7 +81,67 @@ impl Draft<'_> {
             }
             ColumnChange::Modify(name, clause) => self.modify(name, clause.as_ref()),
             ColumnChange::Widen(name, ty) => self.widen(name, ty),
+            ColumnChange::Backfill(column, json) => self.backfill(column, json.as_deref()),
+            ColumnChange::Rename(..) => self.rename(run),
+            ColumnChange::Convert(name, ty, source_type) => {
+                self.convert(name, Typing { ty: ty.clone(), source_type: source_type.clone() })
+            }
+            ColumnChange::Forget(name) => {
+                self.revise(self.place_outside_key(name, "cannot be forgotten")?, Effect::Forget);
+                Ok(())
+            }
+            ColumnChange::Key(names) => {
+                let id = |name: &String| Ok(self.columns[self.place(name)?].0);
+                self.key = names.iter().map(id).collect::<Result<_, Problem>>()?;
+                Ok(())
+            }
         }
+    }
+
+    fn finish(self) -> Result<TableDef, Problem> {
+        let old = &*self.table.schema;
+        let mut table = TableDef { next_column_id: self.next_column_id, ..self.table.clone() };
+        let now = self.columns.iter().map(|(id, column)| (id, column));
+        if now.eq(old.ids.iter().zip(old.columns.iter()))
+            && (&self.added_fields, &self.revisions) == (&old.added_fields, &old.revisions)
+            && self.key_version == old.key_version
+        {
+            return Ok(table);
+        }
+        let name = |id: u32| {
+            let column = self.columns.iter().find(|column| column.0 == id);
+            column.map(|column| column.1.name.clone()).unwrap_or_default()
+        };
+        let key: Vec<_> = self.key.iter().copied().map(name).collect();
+        let period = old.period().map(|Period { clause, columns, .. }| {
+            let [from, to] = columns.map(|place| name(old.ids[place]));
+            PeriodClause { from, to, ..clause.clone() }
+        });
+        let mut shard_len = old.shard_len;
+        if self.key_version != old.key_version {
+            (shard_len, table.inherited) = (0, 0);
+        }
+        let mut schema = Schema::new(self.version, self.columns, &key, shard_len, period.as_ref())?;
+        (schema.collection, schema.added_fields) = (old.collection, self.added_fields);
+        (schema.revisions, schema.key_version) = (self.revisions, self.key_version);
+        table.schema = Arc::new(schema);
+        Ok(table)
+    }
+
+    /// Makes the key's columns like any others, ahead of a new key.
+    fn release_key(&mut self) -> Result<(), Problem> {
+        let (name, old) = (&self.table.name, &self.table.schema);
+        if old.collection || old.period().is_some() {
+            return Err(Problem::invalid(format!(
+                "{name} has a period or is a JSON COLLECTION, so its key cannot change"
+            )));
+        }
+        for &place in &old.key {
+            let column = &mut self.columns[place].1;
+            (column.not_null, column.key_size) = (false, None);
+        }
+        (self.key, self.key_version) = (Vec::new(), self.version);
+        Ok(())
     }
 
     fn refusal(&self, name: &str, why: &str) -> Problem {
@@ -114,11 +178,95 @@ impl Draft<'_> {
         let (id, _) = self.columns.remove(place);
         self.folded_names.remove(place);
         self.added_fields.retain(|added| added.column != id);
+        self.revisions.retain(|revision| revision.column != id);
         Ok(())
     }
 
+    /// Adds `column`, which older rows have `json` for, or else an unknown value.
+    fn backfill(&mut self, column: &Field, json: Option<&str>) -> Result<(), Problem> {
+        let json = json.map(|json| parse_canonical(column, json, self.limits)).transpose()?;
+        self.add(column)?;
+        self.revise(self.columns.len() - 1, json.map_or(Effect::Forget, Effect::Backfill));
+        Ok(())
+    }
+
+    fn revise(&mut self, place: usize, effect: Effect) {
+        let (id, column) = &mut self.columns[place];
+        // An unknown value reads as null.
+        column.not_null &= matches!(effect, Effect::Backfill(_));
+        self.revisions.push(Revision { column: *id, version: self.version, effect });
+    }
+
+    /// Every name is given up before any is taken, so two columns can swap theirs.
+    fn rename(&mut self, renames: &[ColumnChange]) -> Result<(), Problem> {
+        let mut moves = Vec::new();
+        for rename in renames {
+            let ColumnChange::Rename(from, to) = rename else { continue };
+            let place = self.place(from)?;
+            self.check_own(place)?;
+            if self.table.schema.collection {
+                let why = "cannot be renamed, since a row of a JSON COLLECTION may already have a \
+                           field of the new name; copy the rows into a new table";
+                return Err(self.refusal(from, why));
+            }
+            self.folded_names[place].clear();
+            moves.push((place, to));
+        }
+        for (place, to) in moves {
+            if self.folded_names.contains(&fold(to)) {
+                return Err(self.refusal(to, "already exists; choose another name"));
+            }
+            (self.folded_names[place], self.columns[place].1.name) = (fold(to), to.clone());
+        }
+        Ok(())
+    }
+
+    /// Refuses a column that a child table takes from its parent.
+    fn check_own(&self, place: usize) -> Result<(), Problem> {
+        if place >= self.table.inherited || self.key.is_empty() {
+            return Ok(());
+        }
+        let why =
+            "comes from the key of its parent table, and keeps the name and type it has there";
+        Err(self.refusal(&self.columns[place].1.name, why))
+    }
+
+    fn convert(&mut self, name: &str, to: Typing) -> Result<(), Problem> {
+        let place = self.place(name)?;
+        let (id, column) = &self.columns[place];
+        let (from, default) = (Typing::of(column), column.default.clone());
+        let keeps_key = self.key.contains(id) && from.ty.has_key_bytes_of(&to.ty);
+        if !keeps_key && changes_values(&from, &to) {
+            let is_revised = self.revisions.iter().any(|revision| revision.column == *id);
+            self.place_outside_key(name, "cannot change its type")?;
+            // Rows from before the column had the default as it was, whatever becomes of it.
+            if let Some(default) = default.clone().filter(|_| !is_revised) {
+                self.revise(place, Effect::Backfill(default));
+            }
+            let column = &mut self.columns[place].1;
+            column.default = default.and_then(|json| convert(&json, &from, &to));
+            (column.uuid, column.generator) = (false, None);
+            self.revise(place, Effect::Convert { from, to: to.clone() });
+        }
+        self.set_type(place, to);
+        Ok(())
+    }
+
+    fn set_type(&mut self, place: usize, Typing { ty, source_type }: Typing) {
+        let column = &mut self.columns[place].1;
+        column.key_size = column.key_size.filter(|_| ty == Type::Integer);
+        (column.ty, column.source_type) = (ty, source_type);
+    }
+
     fn widen(&mut self, name: &str, ty: &Type) -> Result<(), Problem> {
-        let place = self.place_outside_key(name, "cannot change its type")?;
+        let (place, wider) = (self.place(name)?, Typing { ty: ty.clone(), source_type: None });
+        if (&self.columns[place].1.ty, ty) == (&Type::Integer, &Type::Long) {
+            // The two have the same bytes in a key, and a sequence can count in either.
+            self.check_own(place)?;
+            self.set_type(place, wider);
+            return Ok(());
+        }
+        self.place_outside_key(name, "can change its type only from INTEGER to LONG")?;
         let column = &self.columns[place].1;
         if column.uuid || column.generator.is_some() {
             return Err(self.refusal(name, "is a UUID or an identity, and cannot change its type"));
@@ -131,7 +279,9 @@ impl Draft<'_> {
             );
             return Err(self.refusal(name, &why));
         }
-        self.columns[place].1.ty = ty.clone();
+        if column.ty != *ty {
+            self.set_type(place, wider);
+        }
         Ok(())
     }
 
@@ -139,7 +289,7 @@ impl Draft<'_> {
     fn place_outside_key(&self, name: &str, otherwise: &str) -> Result<usize, Problem> {
         let (place, old) = (self.place(name)?, &self.table.schema);
         let id = self.columns[place].0;
-        if old.key.iter().any(|&key| old.ids[key] == id) {
+        if self.key.contains(&id) {
             return Err(self.refusal(name, &format!("is part of the primary key, and {otherwise}")));
         }
         if old.period().is_some_and(|period| old.ids[period.columns[1]] == id) {

@@ -1,17 +1,17 @@
 //! Tables that copy another's: how they are declared, how they follow its columns, and their rows.
 
 use super::sql::{Change, ColumnChange, Images, Options};
-use super::types::{Field, Type, fold};
+use super::types::{Field, fold};
 use super::{
-    Alteration, CreateTable, Ddl, EncodedRow, Limits, Period, Schema, Statement, TableDef,
-    Versioning, parse,
+    Alteration, CreateTable, Ddl, EncodedRow, Limits, Period, Schema, SourceColumn, Statement,
+    TableDef, Versioning, parse,
 };
 use erstwhile_schemas::Problem;
 
 impl TableDef {
     /// A table of `columns`, all but the key's nullable, whose name is given by [`Self::copied_as`].
     pub fn plain(
-        columns: &[(String, Type)],
+        columns: &[SourceColumn],
         key: &[String],
         limits: &Limits,
     ) -> Result<Self, Problem> {
@@ -19,10 +19,7 @@ impl TableDef {
             name: "it".to_owned(),
             if_not_exists: false,
             comment: None,
-            columns: columns
-                .iter()
-                .map(|(name, ty)| Field::new(name.clone(), ty.clone()))
-                .collect(),
+            columns: columns.iter().map(SourceColumn::field).collect(),
             key: key.to_vec(),
             shard_len: 0,
             collection: false,
@@ -51,11 +48,28 @@ impl TableDef {
         }
     }
 
-    /// The statement that gives this table the columns of `wanted`, unless it has them. A column
-    /// that cannot be widened to the wanted one is dropped and added.
+    /// The statement that gives this table the columns of `wanted`, unless it has them. Columns
+    /// are matched by name, and those of the key by their place in it.
     pub fn follow(&self, wanted: &Self) -> Result<Option<Ddl>, Problem> {
         let (ours, theirs) = (&*self.schema, &*wanted.schema);
-        if fold(&ours.identity()) != fold(&theirs.identity()) {
+        let mut partners: Vec<_> = ours.columns.iter().map(|it| theirs.find(&it.name)).collect();
+        for (&our, &their) in ours.identifying().iter().zip(&theirs.identifying()) {
+            if partners[our].is_none() && ours.find(&theirs.columns[their].name).is_none() {
+                partners[our] = Some(their);
+            }
+        }
+        let keeps_bytes = |&our: &usize| {
+            partners[our]
+                .filter(|&it| ours.columns[our].ty.has_key_bytes_of(&theirs.columns[it].ty))
+        };
+        let kind = |it: &Schema| (it.collection, it.period().map(Period::without_overlaps));
+        if kind(ours) != kind(theirs)
+            || !ours
+                .identifying()
+                .iter()
+                .map(keeps_bytes)
+                .eq(theirs.identifying().into_iter().map(Some))
+        {
             return Err(Problem::conflict(format!(
                 "{0} has the key {1}, and its source has {2}; delete the source and create \
                  it again, either with another `to`, or after DROP TABLE {0}, which discards the \
@@ -65,34 +79,33 @@ impl TableDef {
                 theirs.identity()
             )));
         }
-        let fits = |ours: &Field, theirs: &Field| {
-            (ours.ty == theirs.ty || ours.widens_to(&theirs.ty))
-                && (!ours.uuid || theirs.uuid)
-                && (!ours.not_null || theirs.not_null)
-        };
-        let namesake = |column: &Field, of: &Schema| {
-            of.find(&column.name).map(|place| of.columns[place].clone())
-        };
-        let dropped = ours
-            .columns
-            .iter()
-            .filter(|column| namesake(column, theirs).is_none_or(|theirs| !fits(column, &theirs)));
-        let added = theirs
-            .columns
-            .iter()
-            .filter(|column| namesake(column, ours).is_none_or(|ours| !fits(&ours, column)));
-        let widened = ours.columns.iter().filter_map(|ours| {
-            let theirs = namesake(ours, theirs).filter(|it| it.ty != ours.ty && fits(ours, it))?;
-            Some(ColumnChange::Widen(ours.name.clone(), theirs.ty))
-        });
-        // The rows that exist have no value for it yet.
-        let add =
-            |it: &Field| Field { not_null: it.not_null && it.default.is_some(), ..it.clone() };
-        let changes: Vec<_> = dropped
-            .map(|column| ColumnChange::Drop(None, column.name.clone()))
-            .chain(widened)
-            .chain(added.map(|column| ColumnChange::Add(None, add(column))))
-            .collect();
+        let (mut changes, mut renames, mut retypes) = (Vec::new(), Vec::new(), Vec::new());
+        for (our, partner) in ours.columns.iter().zip(&mut partners) {
+            let fits =
+                |their: &Field| (!our.uuid || their.uuid) && (!our.not_null || their.not_null);
+            *partner = partner.filter(|&place| fits(&theirs.columns[place]));
+            let Some(their) = partner.map(|place| &theirs.columns[place]) else {
+                changes.push(ColumnChange::Drop(None, our.name.clone()));
+                continue;
+            };
+            let Field { name, ty, source_type, .. } = their.clone();
+            if fold(&our.name) != fold(&name) {
+                renames.push(ColumnChange::Rename(our.name.clone(), name.clone()));
+            }
+            if our.ty != ty && source_type.is_none() && our.widens_to(&ty) {
+                retypes.push(ColumnChange::Widen(name, ty));
+            } else if (&our.ty, &our.source_type) != (&ty, &source_type) {
+                retypes.push(ColumnChange::Convert(name, ty, source_type));
+            }
+        }
+        changes.extend(renames.into_iter().chain(retypes));
+        for (place, column) in theirs.columns.iter().enumerate() {
+            if !partners.contains(&Some(place)) {
+                // The rows that exist have no value for it yet.
+                let not_null = column.not_null && column.default.is_some();
+                changes.push(ColumnChange::Add(None, Field { not_null, ..column.clone() }));
+            }
+        }
         let table = self.name.clone();
         Ok((!changes.is_empty())
             .then_some(Ddl::Alter { table, alteration: Alteration(Change::Columns(changes)) }))
@@ -139,6 +152,11 @@ impl Alteration {
 }
 
 impl Schema {
+    /// The places of the columns that tell rows apart: the key, and a period's end.
+    fn identifying(&self) -> Vec<usize> {
+        self.key.iter().copied().chain(self.period().map(|period| period.columns[1])).collect()
+    }
+
     /// What tells rows apart, in words.
     fn identity(&self) -> String {
         let column =

@@ -11,6 +11,8 @@ mod dml;
 mod expr;
 mod generator;
 mod limits;
+mod lineage;
+mod migration;
 mod nested;
 mod period;
 mod schema;
@@ -21,11 +23,12 @@ mod table;
 mod tests;
 mod types;
 
-pub use codec::{EncodedRow, Key};
+pub use codec::{Carried, Decimal, EncodedRow, Key};
 pub use dml::{Candidate, Dml, KeyRange, NewRow, Piece, Plan, SystemTime, Ttl, Verb};
 pub use expr::{BoundFilter, Filter, Image};
 pub use generator::{Generator, Identity, IdentityMode};
 pub use limits::Limits;
+pub use migration::{Backfill, ColumnEdit, SourceColumn};
 pub use period::Period;
 pub use schema::Schema;
 pub use sql::{

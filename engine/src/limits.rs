@@ -26,6 +26,8 @@ pub struct Limits {
     pub columns: usize,
     /// The digits of a number.
     pub number_digits: usize,
+    /// The changes of one failed source table that wait on disk.
+    pub backlog_bytes: usize,
 }
 
 impl Limits {
@@ -40,6 +42,7 @@ impl Limits {
         nesting: usize::MAX,
         columns: usize::MAX,
         number_digits: usize::MAX,
+        backlog_bytes: usize::MAX,
     };
 
     /// Fails if one transaction may not have `count` rows or ops.
@@ -72,6 +75,7 @@ impl Default for Limits {
             nesting: 64,
             columns: 1024,
             number_digits: 1000,
+            backlog_bytes: 1 << 30,
         }
     }
 }

@@ -63,6 +63,9 @@ impl Period {
         if places[0] == places[1] {
             return Err(refuse(format!("names {:?} twice; give it two columns", from.name)));
         }
+        if from.source_type.is_some() || to.source_type.is_some() {
+            return Err(refuse("cannot have a column with a SOURCE TYPE; leave that out".into()));
+        }
         let start_bytes = time_part_bytes(&from.ty).filter(|_| from.ty == to.ty);
         let start_bytes = start_bytes.ok_or_else(|| {
             refuse(format!(

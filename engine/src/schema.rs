@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Period;
+use super::lineage::Revision;
 use super::nested::AddedField;
 use super::sql::PeriodClause;
 use super::stored::StoredSchema;
@@ -31,6 +32,8 @@ pub struct Schema {
     /// Whether rows may have other fields than the columns.
     pub(super) collection: bool,
     pub(super) added_fields: Vec<AddedField>,
+    pub(super) revisions: Vec<Revision>,
+    pub(super) key_version: u32,
     pub(super) period: Option<Period>,
     generates: bool,
     generates_key: bool,
@@ -85,6 +88,8 @@ impl Schema {
             key_places,
             collection: false,
             added_fields: Vec::new(),
+            revisions: Vec::new(),
+            key_version: 1,
             period,
         })
     }
@@ -114,6 +119,11 @@ impl Schema {
         self.collection
     }
 
+    /// Whether any column has a source type, and so may hold odd values.
+    pub(super) fn has_source_types(&self) -> bool {
+        self.columns.iter().any(|column| column.source_type.is_some())
+    }
+
     /// Whether any column has a generator.
     pub fn generates(&self) -> bool {
         self.generates
@@ -128,6 +138,7 @@ impl Schema {
     pub fn column_infos(&self) -> Vec<ColumnInfo> {
         let info = |(column, &id): (&Field, &u32)| {
             let mut info = ColumnInfo::new(id, column.name.clone(), column.ty.to_string());
+            info.source_type = column.source_type.clone();
             info.nullable = !column.not_null;
             info.default = column.default.clone().and_then(|json| RawValue::from_string(json).ok());
             info.generated = column.generator.as_ref().map(ToString::to_string);

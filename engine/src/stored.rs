@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::lineage::Revision;
 use super::nested::AddedField;
 use super::types::Field;
 use super::{Generator, Schema, TableDef, Versioning, sql};
@@ -52,6 +53,10 @@ pub(super) struct StoredSchema {
     json_collection: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     added_fields: Vec<AddedField>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    revisions: Vec<Revision>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_version: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     period: Option<StoredPeriod>,
 }
@@ -72,6 +77,8 @@ struct StoredColumn {
     name: String,
     #[serde(rename = "type")]
     sql_type: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    source_type: Option<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     not_null: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -135,6 +142,7 @@ impl From<Schema> for StoredSchema {
             id,
             name: column.name.clone(),
             sql_type: column.ty.to_string(),
+            source_type: column.source_type.clone(),
             not_null: column.not_null,
             default_json: column.default.clone(),
             uuid: column.uuid,
@@ -155,6 +163,8 @@ impl From<Schema> for StoredSchema {
             shard_columns: (schema.shard_len > 0).then_some(schema.shard_len),
             json_collection: schema.collection,
             added_fields: schema.added_fields.clone(),
+            revisions: schema.revisions.clone(),
+            key_version: (schema.key_version > 1).then_some(schema.key_version),
             period: schema.period().map(|period| StoredPeriod {
                 name: period.name().into(),
                 from: schema.ids[period.columns[0]],
@@ -195,6 +205,8 @@ impl TryFrom<StoredSchema> for Schema {
             period.as_ref(),
         )?;
         (schema.collection, schema.added_fields) = (stored.json_collection, stored.added_fields);
+        (schema.revisions, schema.key_version) =
+            (stored.revisions, stored.key_version.unwrap_or(1));
         Ok(schema)
     }
 }
@@ -215,6 +227,7 @@ impl TryFrom<StoredColumn> for Field {
         Ok(Self {
             name: stored.name,
             ty,
+            source_type: stored.source_type,
             not_null: stored.not_null,
             default: stored.default_json,
             uuid: stored.uuid,
@@ -222,5 +235,20 @@ impl TryFrom<StoredColumn> for Field {
             comment: stored.comment,
             key_size: stored.key_size,
         })
+    }
+}
+
+/// A type as its SQL, for `#[serde(with)]`.
+pub(super) mod sql_type {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    use crate::{Type, sql};
+
+    pub fn serialize<S: Serializer>(ty: &Type, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(ty)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Type, D::Error> {
+        sql::parse_type(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

@@ -48,6 +48,11 @@ impl Type {
         !matches!(self, Self::Json | Self::Array(_) | Self::Map(_) | Self::Record(_))
     }
 
+    /// Whether a key column can go from this type to `other`, and keep its bytes.
+    pub(super) fn has_key_bytes_of(&self, other: &Self) -> bool {
+        self == other || [self, other].iter().all(|ty| matches!(ty, Self::Integer | Self::Long))
+    }
+
     /// Whether each of its values is one of `wider` too, with the same JSON.
     pub(super) fn widens_to(&self, wider: &Self) -> bool {
         match (self, wider) {
@@ -73,6 +78,9 @@ pub struct Field {
     pub name: String,
     /// Its type.
     pub ty: Type,
+    /// Its type as its source declares it. With one, a NUMBER, DATE or TIMESTAMP column also holds
+    /// odd values such as `"NaN"`, `"infinity"` and `"0000-00-00"`, as strings.
+    pub source_type: Option<String>,
     /// Whether it refuses null, as every key column does.
     pub not_null: bool,
     /// Canonical JSON, and never null.
@@ -92,6 +100,7 @@ impl Field {
         Self {
             name,
             ty,
+            source_type: None,
             not_null: false,
             default: None,
             uuid: false,

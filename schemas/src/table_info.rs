@@ -61,6 +61,9 @@ pub struct ColumnInfo {
     /// Its type, in SQL.
     #[serde(rename = "type")]
     pub sql_type: String,
+    /// Its type as its source declares it, such as `timestamp(3) with time zone`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_type: Option<String>,
     /// Whether it can hold null.
     pub nullable: bool,
     /// The value that it takes when a row leaves it out.
@@ -78,7 +81,7 @@ impl ColumnInfo {
     #[cfg(feature = "broker")]
     #[doc(hidden)]
     pub fn new(id: u32, name: String, sql_type: String) -> Self {
-        Self { id, name, sql_type, nullable: true, default: None, generated: None, comment: None }
+        Self { id, name, sql_type, nullable: true, ..Self::default() }
     }
 }
 

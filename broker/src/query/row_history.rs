@@ -85,7 +85,7 @@ pub fn read(
     };
     let (id, key_json) = (last.row.row_id, table.schema().key_of(&last.row.json)?.json);
     let mut reply = RowHistory::new(id.to_string(), parse(&key_json)?, last.inserted_at);
-    reply.discovered = last.inserted_at == history.tracked_since;
+    reply.discovered = history.discovers(last.inserted_at);
     reply.changed_at = last.ended_at.unwrap_or(last.started_at);
     (reply.deleted_at, reply.versions) = (last.ended_at, last.ordinal);
     let earlier = store.earlier_row_ids(history, &key, last.inserted_at, MAX_EARLIER_ROWS)?;

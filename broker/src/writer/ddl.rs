@@ -8,15 +8,35 @@ use crate::store::{Catalog, Table};
 
 /// Refuses a client's `statement` if the table's source alone may do that.
 pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
-    match (statement, catalog.find(statement.table())) {
-        (Ddl::Drop { .. }, Some(table)) => table.check_local("dropped"),
-        (Ddl::Alter { alteration, .. }, Some(table))
-            if !alteration.leaves_rows_alone()
-                || (alteration.changes_versioning() && table.time_source().is_some()) =>
-        {
-            table.check_local("altered in this way")
-        }
-        _ => Ok(()),
+    let Some(table) = catalog.find(statement.table()) else { return Ok(()) };
+    let alteration = match statement {
+        Ddl::Create(_) => return Ok(()),
+        Ddl::Drop { .. } => return table.check_local("dropped"),
+        Ddl::Alter { alteration, .. } => alteration,
+    };
+    if !alteration.leaves_rows_alone()
+        || (alteration.changes_versioning() && table.time_source().is_some())
+    {
+        table.check_local("altered in this way")?;
+    }
+    if alteration.is_for_sources() {
+        return Err(Problem::invalid(
+            "only a table's source can run CONVERT, FORGET, BACKFILL UNKNOWN or PRIMARY KEY in \
+             ALTER TABLE; to change a type, MODIFY it or ADD a column and fill it by UPDATE, and \
+             to change the key, copy the rows into a new table",
+        ));
+    }
+    let (name, schema) = (table.name(), table.schema());
+    let is_in_key =
+        |it: &&str| schema.find(it).is_some_and(|it| schema.key_indexes().contains(&it));
+    let child = catalog.tables().find(|other| TableDef::parent_of(other.name()) == Some(name));
+    match alteration.renamed_or_widened().find(is_in_key).zip(child) {
+        Some((column, child)) => Err(Problem::conflict(format!(
+            "the child table {} takes the key column {column:?} from {name}, so it cannot be \
+             renamed or widened; drop the children first",
+            child.name()
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -13,19 +13,28 @@
 //! | DATE | The year in 2, the month, the day |
 //! | TIMESTAMP | The date, hour, minute and second, then nanoseconds in 4 |
 //! | ENUM | The symbol's place in the declaration, in 4 |
+//!
+//! Odd values take the bytes that those leave free. A day that no calendar has is written as any
+//! other.
+//!
+//! | Odd value | Bytes |
+//! |---|---|
+//! | `-Infinity`, `Infinity`, `NaN` | `00`, `04`, `05` |
+//! | `-infinity`, `infinity` | `00 00 00`, `29` |
+//! | A year that is BC or 0 | `00 00 01`, then the year in 4 with the sign bit flipped |
+//! | A year past 9999 | `28`, then the year in 4 |
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use base64::Engine;
-use jiff::civil::Date;
 use serde_json::value::RawValue;
 
 use super::fault::{Checked, Fault};
 use super::json::{is_number, quote, slots_of, unquote};
-use super::number::Decimal;
-use super::time;
+use super::odd::Moment;
 use super::value::{BASE64, Writer};
+use super::{number, time};
 use crate::types::{Field, Type};
 use crate::{Limits, Schema};
 use erstwhile_schemas::Problem;
@@ -75,6 +84,15 @@ impl Schema {
         };
         let values: Vec<_> = self.key.iter().zip(parts).map(as_json).collect();
         Ok(self.key_from(values.iter().map(|json| Some(json.as_str())), limits)?)
+    }
+
+    /// The key whose columns, in key order, have these values, each of which is well-formed JSON.
+    pub fn key_from_values<'a>(
+        &self,
+        values: impl Iterator<Item = &'a str>,
+        limits: &Limits,
+    ) -> Result<Key, Problem> {
+        Ok(self.key_from(values.map(Some).chain(std::iter::repeat(None)), limits)?)
     }
 
     /// The key of a row that is stored in this schema.
@@ -194,16 +212,14 @@ fn push_part(out: &mut Vec<u8>, ty: &Type, json: &str) -> Option<()> {
         }
         Type::Float => push_float(out, json.trim_matches('"').parse::<f32>().ok()?.into()),
         Type::Double => push_float(out, json.trim_matches('"').parse().ok()?),
-        Type::Number => push_decimal(out, &Decimal::new(json)),
+        Type::Number => push_number(out, json),
         Type::String => push_bytes(out, text()?.as_bytes()),
         Type::Binary(_) => push_bytes(out, &BASE64.decode(&*text()?).ok()?),
         Type::Boolean => out.push(u8::from(json == "true")),
-        Type::Date => push_date(out, time::date(&text()?)?),
-        Type::Timestamp(precision) => {
-            let instant = time::timestamp(&text()?, *precision)?;
-            push_date(out, instant.date());
-            out.extend([instant.hour(), instant.minute(), instant.second()].map(i8::cast_unsigned));
-            out.extend(instant.subsec_nanosecond().to_be_bytes());
+        Type::Date | Type::Timestamp(_) => {
+            let text = text()?;
+            let moment = time::timestamp(&text, 9).map(Moment::from).or_else(|| Moment::odd(&text));
+            push_moment(out, moment?, *ty != Type::Date);
         }
         Type::Enum(symbols) => {
             let text = text()?;
@@ -224,14 +240,21 @@ fn push_float(out: &mut Vec<u8>, value: f64) {
     out.extend(bits.to_be_bytes());
 }
 
-fn push_decimal(out: &mut Vec<u8>, value: &Decimal) {
-    if value.digits.is_empty() {
+fn push_number(out: &mut Vec<u8>, json: &str) {
+    match json {
+        r#""-Infinity""# => return out.push(0),
+        r#""Infinity""# => return out.push(4),
+        r#""NaN""# => return out.push(5),
+        _ => {}
+    }
+    let (negative, digits, point) = number::significand(json);
+    if digits.is_empty() {
         return out.push(2);
     }
-    let (tag, mask) = if value.negative { (1, 0xff) } else { (3, 0) };
+    let (tag, mask) = if negative { (1, 0xff) } else { (3, 0) };
     out.push(tag);
-    let point = (value.point ^ i32::MIN).to_be_bytes();
-    out.extend(point.into_iter().chain(value.digits.bytes()).chain([0]).map(|byte| byte ^ mask));
+    let point = (point ^ i32::MIN).to_be_bytes();
+    out.extend(point.into_iter().chain(digits.bytes()).chain([0]).map(|byte| byte ^ mask));
 }
 
 fn push_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
@@ -244,7 +267,19 @@ fn push_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend([0, 1]);
 }
 
-fn push_date(out: &mut Vec<u8>, date: Date) {
-    out.extend(date.year().to_be_bytes());
-    out.extend([date.month(), date.day()].map(i8::cast_unsigned));
+fn push_moment(out: &mut Vec<u8>, moment: Moment, has_time: bool) {
+    let (year, parts, nanos) = match moment {
+        Moment::NegativeInfinity => return out.extend([0, 0, 0]),
+        Moment::Infinity => return out.push(0x29),
+        Moment::At { year, parts, nanos } => (year, parts, nanos),
+    };
+    match year {
+        ..=0 => out.extend([0, 0, 1].into_iter().chain((year ^ i32::MIN).to_be_bytes())),
+        1..=9999 => out.extend(&year.to_be_bytes()[2..]),
+        _ => out.extend([0x28].into_iter().chain(year.to_be_bytes())),
+    }
+    match has_time {
+        true => out.extend(parts.into_iter().chain(nanos.to_be_bytes())),
+        false => out.extend(&parts[..2]),
+    }
 }

@@ -8,21 +8,27 @@
 //! No JSON tree is built. `serde_json` checks the syntax and finds each value's text, and
 //! everything past [`json`] works on such text, which it knows to be one well-formed value.
 
+mod carry;
+mod convert;
 mod fault;
 mod json;
 mod key;
 mod number;
+mod odd;
 mod parts;
 mod patch;
 mod row;
 pub(super) mod scalars;
 mod time;
-mod upgrade;
 mod value;
 
+pub use carry::Carried;
+pub(super) use convert::{changes_values, convert};
 pub(super) use json::quote;
 pub use key::Key;
 pub(super) use key::time_part_bytes;
+pub use number::Decimal;
+pub(super) use odd::Moment;
 pub(super) use parts::whole_number;
 pub use row::EncodedRow;
-pub(super) use value::canonical;
+pub(super) use value::{canonical, parse_canonical};

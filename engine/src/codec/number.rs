@@ -1,9 +1,12 @@
 //! JSON numbers, read exactly.
 
-use std::fmt::{self, Write};
+use bigdecimal::Signed;
 
 use super::fault::{Checked, Fault};
 use crate::Limits;
+
+/// The value of a NUMBER, with the scale that it was written in.
+pub type Decimal = bigdecimal::BigDecimal;
 
 /// Keeps the plain form of every number small enough for a reader to compute.
 const MAX_EXPONENT: u32 = 9_999;
@@ -38,57 +41,34 @@ pub(super) fn check(json: &str, limits: &Limits) -> Checked {
 
 /// The value of a JSON number, if it is whole and fits.
 pub(super) fn whole(json: &str) -> Option<i64> {
-    // A whole number that fits is always displayed as plain digits.
-    json.parse().ok().or_else(|| Decimal::new(json).to_string().parse().ok())
+    // A whole number that fits is always spelled as plain digits.
+    json.parse().ok().or_else(|| key_text(json).parse().ok())
 }
 
-/// The value `0.digits × 10^point`. Equal numbers have equal fields.
-pub(super) struct Decimal {
-    pub negative: bool,
-    /// With no zero at either end; empty for zero.
-    pub digits: String,
-    pub point: i32,
-}
-
-impl Decimal {
-    /// Reads a JSON number that has passed [`check`].
-    pub fn new(json: &str) -> Self {
-        let (mantissa, exponent) = split(json.trim_start_matches('-'));
-        let (integer, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let all = [integer, fraction].concat();
-        let significant = all.trim_start_matches('0');
-        if significant.is_empty() {
-            return Self { negative: false, digits: String::new(), point: 0 };
-        }
-        let length = |text: &str| i32::try_from(text.len()).unwrap_or(i32::MAX);
-        Self {
-            negative: json.starts_with('-'),
-            digits: significant.trim_end_matches('0').into(),
-            point: (length(significant) - length(fraction)).saturating_add(exponent.unwrap_or(0)),
-        }
-    }
+/// A JSON number that has passed [`check`], as `0.digits × 10^point`: whether it is negative, the
+/// digits, and the point. The digits have no zero at either end, and so are empty for zero.
+pub(super) fn significand(json: &str) -> (bool, String, i32) {
+    let (unscaled, scale) = json.parse::<Decimal>().unwrap_or_default().into_bigint_and_scale();
+    let mut digits = unscaled.magnitude().to_string();
+    let point = i32::try_from(digits.len() as i64 - scale).unwrap_or(i32::MAX);
+    digits.truncate(digits.trim_end_matches('0').len());
+    (unscaled.is_negative(), digits, point)
 }
 
 /// The one spelling of a NUMBER in a key: plain, unless that takes a long run of zeros.
-impl fmt::Display for Decimal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const MAX_PADDING: usize = 40;
-        let Some((first, others)) = self.digits.split_at_checked(1) else {
-            return f.write_char('0');
-        };
-        if self.negative {
-            f.write_char('-')?;
-        }
-        let (digits, places) = (&self.digits, self.point.unsigned_abs() as usize);
-        if self.point <= 0 && places <= MAX_PADDING {
-            write!(f, "0.{}{digits}", "0".repeat(places))
-        } else if self.point > 0 && places < digits.len() {
-            write!(f, "{}.{}", &digits[..places], &digits[places..])
-        } else if self.point > 0 && places - digits.len() <= MAX_PADDING {
-            write!(f, "{digits}{}", "0".repeat(places - digits.len()))
-        } else {
-            let dot = if others.is_empty() { "" } else { "." };
-            write!(f, "{first}{dot}{others}e{}", i64::from(self.point) - 1)
-        }
+pub(super) fn key_text(json: &str) -> String {
+    const MAX_PADDING: usize = 40;
+    let (negative, digits, point) = significand(json);
+    let Some((first, others)) = digits.split_at_checked(1) else { return "0".into() };
+    let (sign, places) = (if negative { "-" } else { "" }, point.unsigned_abs() as usize);
+    if point <= 0 && places <= MAX_PADDING {
+        format!("{sign}0.{}{digits}", "0".repeat(places))
+    } else if point > 0 && places < digits.len() {
+        format!("{sign}{}.{}", &digits[..places], &digits[places..])
+    } else if point > 0 && places - digits.len() <= MAX_PADDING {
+        format!("{sign}{digits}{}", "0".repeat(places - digits.len()))
+    } else {
+        let dot = if others.is_empty() { "" } else { "." };
+        format!("{sign}{first}{dot}{others}e{}", i64::from(point) - 1)
     }
 }

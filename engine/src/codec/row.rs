@@ -38,9 +38,15 @@ impl<'a> RowEncoder<'a> {
     }
 
     fn next(&mut self, reader: &mut Reader<'a>) -> Checked<EncodedRow> {
-        let Self { schema, writer, slots, others, key_spans } = self;
+        let Self { schema, slots, others, .. } = self;
         others.clear();
-        reader.fields(&schema.columns, slots, schema.collection.then_some(&mut *others))?;
+        reader.fields(&schema.columns, slots, schema.collection.then_some(others))?;
+        Ok(EncodedRow { key: self.write()?, json: self.writer.out.clone() })
+    }
+
+    /// Writes the row that is in the slots, and gives its key.
+    fn write(&mut self) -> Checked<Key> {
+        let Self { schema, writer, slots, others, key_spans } = self;
         writer.out.clear();
         let mut has_key = true;
         for (index, (column, &given)) in schema.columns.iter().zip(&*slots).enumerate() {
@@ -71,11 +77,10 @@ impl<'a> RowEncoder<'a> {
         writer.out.push('}');
         writer.check_size()?;
         schema.check_period(&writer.out).map_err(Fault::new)?;
-        let key = match has_key {
-            true => schema.key_at(&writer.out, key_spans, writer.limits)?,
-            false => Key::default(),
-        };
-        Ok(EncodedRow { key, json: writer.out.clone() })
+        match has_key {
+            true => schema.key_at(&writer.out, key_spans, writer.limits),
+            false => Ok(Key::default()),
+        }
     }
 }
 
@@ -88,6 +93,28 @@ impl Schema {
         let row = encoder.next(&mut reader)?;
         reader.end()?;
         Ok(row)
+    }
+
+    /// Checks and encodes a row from one well-formed JSON value for each column, in order.
+    pub fn encode_values<'a>(
+        &self,
+        values: impl Iterator<Item = &'a str>,
+        limits: &Limits,
+    ) -> Result<EncodedRow, Problem> {
+        let mut encoder = RowEncoder::new(self, limits);
+        encoder.slots.reserve(self.columns.len());
+        let mut size = 1;
+        for value in values {
+            size += value.len();
+            encoder.slots.push(Some(value));
+        }
+        let (found, wanted) = (encoder.slots.len(), self.columns.len());
+        if found != wanted {
+            return Err(Problem::invalid(format!("expected {wanted} values, found {found}")));
+        }
+        size += self.columns.labels().iter().map(|label| label.len() + 2).sum::<usize>();
+        encoder.writer.out.reserve(size.min(limits.row_bytes));
+        Ok(EncodedRow { key: encoder.write()?, json: encoder.writer.out })
     }
 
     /// Checks and encodes one object, an array of them, or JSON Lines, in one pass.

@@ -9,8 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::fault::{Checked, Fault};
 use super::json::{self, Reader, is_number, push_string, unquote};
-use super::number::{self, Decimal};
-use super::time;
+use super::{number, odd, time};
 use crate::Limits;
 use crate::types::{Field, Fields, Type};
 use erstwhile_schemas::Problem;
@@ -26,6 +25,15 @@ pub(crate) fn canonical(field: &Field, json: &str, limits: &Limits) -> Result<St
     let mut writer = Writer::new(limits);
     writer.field(field, Some(json), 0)?;
     Ok(writer.out)
+}
+
+/// As [`canonical`], for text that may be anything.
+pub(crate) fn parse_canonical(
+    field: &Field,
+    text: &str,
+    limits: &Limits,
+) -> Result<String, Problem> {
+    canonical(field, json::one_value(text).map_err(|fault| fault.in_field(&field.name))?, limits)
 }
 
 /// Writes one row. A `depth` counts the containers around a value, other than the row.
@@ -98,6 +106,7 @@ impl<'a> Writer<'a> {
                 Ok(())
             }
             (Some(json), _) if field.uuid => self.uuid(json),
+            (Some(json), _) if is_odd(field, json) => push_string(&mut self.out, json),
             (Some(json), _) => self.value(&field.ty, json, depth),
         };
         written.map_err(|fault| fault.in_field(&field.name))
@@ -115,10 +124,10 @@ impl<'a> Writer<'a> {
             Type::Float | Type::Double if &self.out[start..] == "-0.0" => {
                 self.out.remove(start);
             }
-            Type::Number => {
+            Type::Number if is_number(json) => {
                 self.out.truncate(start);
                 // This spelling is held to the limits too, so that it can be sent back.
-                self.field(field, Some(&Decimal::new(json).to_string()), 0)?;
+                self.field(field, Some(&number::key_text(json)), 0)?;
             }
             _ => {}
         }
@@ -282,6 +291,13 @@ impl<'a> Writer<'a> {
         self.out.push_str(&json[copied..]);
         Ok(())
     }
+}
+
+fn is_odd(field: &Field, json: &str) -> bool {
+    field.source_type.is_some()
+        && matches!(field.ty, Type::Number | Type::Date | Type::Timestamp(_))
+        && json.starts_with('"')
+        && unquote(json).is_ok_and(|text| odd::is_odd(&field.ty, &text))
 }
 
 /// The offset past the closing quote of the string that `at` is in, and whether it has escapes.

@@ -4,7 +4,7 @@
 
 use super::path::{self, Step};
 use super::{Binding, Constant, Expr, Function, Number, Origin, Value};
-use crate::codec::scalars;
+use crate::codec::{Moment, scalars};
 use crate::types::about;
 use crate::{Limits, Type};
 use erstwhile_schemas::Problem;
@@ -256,11 +256,15 @@ impl Binding {
             _ => return refuse("CAST one of them"),
         };
         let is_float = |text: &Constant| Number::not_finite(&text.value().text()).is_some();
+        let is_odd_time = |text: &Constant| {
+            self.schema.has_source_types() && Moment::odd(&text.value().text()).is_some()
+        };
         let limits = &Limits::NONE;
         let read = match (other, other.written_as_text(), text) {
             (Kind::Uuid(column), _, Some(text)) => {
                 self.schema.encode_value(column, &text.json, limits)
             }
+            (Kind::Time, _, Some(text)) if is_odd_time(text) => return Ok(()),
             (_, Some(ty), Some(text)) => scalars::encode(ty, &text.json, limits),
             (Kind::Uuid(_), ..) | (_, Some(_), None) => return Ok(()),
             (Kind::Number, _, Some(text)) if is_float(text) => return Ok(()),

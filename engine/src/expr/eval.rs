@@ -75,7 +75,7 @@ impl<'a> Scope<'a> {
             Expr::Negate(operand) => self.negate(operand),
             Expr::Arithmetic(first, rest) => self.arithmetic(first, rest),
             Expr::Concat(parts) => self.concat(parts),
-            Expr::Cast(operand, ty) => cast::cast(self.value(operand)?, ty, &self.binding.limits),
+            Expr::Cast(operand, ty) => self.cast(self.value(operand)?, ty),
             Expr::Case(case) => self.case(case),
             Expr::Coalesce(choices) => self.coalesce(choices),
             Expr::Call(function, argument) => call(*function, self.value(argument)?),
@@ -158,6 +158,12 @@ impl<'a> Scope<'a> {
             Value::Number(number) => Ok(Some(number)),
             other => Err(expected("a number", &other)),
         }
+    }
+
+    /// A source's odd value stays as it is where `ty` has no place for it.
+    fn cast(&self, value: Value<'a>, ty: &'a Type) -> Evaluated<Value<'a>> {
+        let odd = (value.is_odd() && self.binding.schema.has_source_types()).then(|| value.clone());
+        cast::cast(value, ty, &self.binding.limits).or_else(|problem| odd.ok_or(problem))
     }
 
     fn negate(&self, operand: &'a Expr) -> Evaluated<Value<'a>> {

@@ -4,9 +4,9 @@ use std::cmp::Ordering;
 use std::num::NonZeroU64;
 
 use bigdecimal::num_bigint::BigInt;
-use bigdecimal::{BigDecimal, RoundingMode, Signed, ToPrimitive, Zero};
+use bigdecimal::{RoundingMode, Signed, ToPrimitive, Zero};
 
-use crate::codec::scalars;
+use crate::codec::{Decimal, scalars};
 use crate::{Limits, Type};
 use erstwhile_schemas::Problem;
 
@@ -27,7 +27,7 @@ pub enum Operator {
 #[derive(Clone, Debug)]
 pub enum Number {
     Whole(i64),
-    Exact(BigDecimal),
+    Exact(Decimal),
     Float(f32),
     Double(f64),
 }
@@ -101,7 +101,7 @@ impl Number {
         }
     }
 
-    fn exact(&self) -> Option<BigDecimal> {
+    fn exact(&self) -> Option<Decimal> {
         match self {
             Self::Whole(whole) => Some((*whole).into()),
             Self::Exact(exact) => Some(exact.clone()),
@@ -206,24 +206,24 @@ fn whole(operator: Operator, a: i64, b: i64) -> Option<i64> {
 }
 
 /// `b` is not zero if it divides.
-fn exact(operator: Operator, a: &BigDecimal, b: &BigDecimal) -> BigDecimal {
+fn exact(operator: Operator, a: &Decimal, b: &Decimal) -> Decimal {
     // The library's own operators drop the decimals of a zero or a one, and money keeps them.
     let scale = a.fractional_digit_count().max(b.fractional_digit_count());
-    let aligned = |number: &BigDecimal| number.with_scale(scale).into_bigint_and_scale().0;
+    let aligned = |number: &Decimal| number.with_scale(scale).into_bigint_and_scale().0;
     match operator {
-        Operator::Add => BigDecimal::new(aligned(a) + aligned(b), scale),
-        Operator::Subtract => BigDecimal::new(aligned(a) - aligned(b), scale),
-        Operator::Remainder => BigDecimal::new(aligned(a) % aligned(b), scale),
+        Operator::Add => Decimal::new(aligned(a) + aligned(b), scale),
+        Operator::Subtract => Decimal::new(aligned(a) - aligned(b), scale),
+        Operator::Remainder => Decimal::new(aligned(a) % aligned(b), scale),
         Operator::Multiply => {
-            let [(a, a_scale), (b, b_scale)] = [a, b].map(BigDecimal::as_bigint_and_exponent);
-            BigDecimal::new(a * b, a_scale + b_scale)
+            let [(a, a_scale), (b, b_scale)] = [a, b].map(Decimal::as_bigint_and_exponent);
+            Decimal::new(a * b, a_scale + b_scale)
         }
         Operator::Divide => {
             let digits = QUOTIENT_DIGITS.saturating_add(a.digits().saturating_sub(34));
             let shift = u32::try_from(digits.get() + b.digits() + 1).unwrap_or_default();
-            let [(a, a_scale), (b, b_scale)] = [a, b].map(BigDecimal::as_bigint_and_exponent);
+            let [(a, a_scale), (b, b_scale)] = [a, b].map(Decimal::as_bigint_and_exponent);
             let quotient = a * BigInt::from(10).pow(shift) / b;
-            BigDecimal::new(quotient, a_scale - b_scale + i64::from(shift))
+            Decimal::new(quotient, a_scale - b_scale + i64::from(shift))
                 .with_precision_round(digits, RoundingMode::HalfUp)
                 .normalized()
         }
@@ -241,7 +241,7 @@ fn float(operator: Operator, a: f64, b: f64) -> f64 {
 }
 
 /// As JSON: plain, unless that takes a long run of zeros.
-fn decimal_text(exact: &BigDecimal) -> String {
+fn decimal_text(exact: &Decimal) -> String {
     let (digits, scale) = exact.as_bigint_and_scale();
     if digits.is_zero() && !(1..=MAX_PADDING).contains(&scale) {
         "0".into()

@@ -4,12 +4,11 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use bigdecimal::BigDecimal;
 use jiff::civil::{Date, DateTime};
 
 use super::{Number, path};
 use crate::Type;
-use crate::codec::{quote, scalars};
+use crate::codec::{Decimal, Moment, quote, scalars};
 use erstwhile_schemas::excerpt;
 
 #[derive(Clone, Debug)]
@@ -25,6 +24,8 @@ pub enum Value<'a> {
     Date(Date),
     /// With the number of decimals that it is written with.
     Timestamp(DateTime, u8),
+    /// A DATE or a TIMESTAMP such as `infinity`, with its spelling.
+    OddTime(Moment, Cow<'a, str>),
     /// An array or an object, as compact JSON.
     Container(Cow<'a, str>, Option<&'a Type>),
 }
@@ -40,11 +41,11 @@ impl<'a> Value<'a> {
                 Cow::Borrowed(json) => scalars::text(json),
                 Cow::Owned(json) => scalars::text(&json).map(|text| text.into_owned().into()),
             }
-            .and_then(|text| Self::from_text(text, ty)),
+            .map(|text| Self::from_text(text, ty)),
             (_, Some(Type::Float)) => json.parse().ok().map(Number::Float).map(Self::Number),
             (_, Some(Type::Double)) => json.parse().ok().map(Number::Double).map(Self::Number),
             (_, Some(Type::Number)) => {
-                let whole = json.parse::<i64>().ok().map(BigDecimal::from);
+                let whole = json.parse::<i64>().ok().map(Decimal::from);
                 whole.or_else(|| json.parse().ok()).map(Number::Exact).map(Self::Number)
             }
             _ => Number::read(&json).map(Self::Number),
@@ -52,17 +53,25 @@ impl<'a> Value<'a> {
         value.unwrap_or(Self::Null)
     }
 
-    fn from_text(text: Cow<'a, str>, ty: Option<&'a Type>) -> Option<Self> {
-        Some(match ty {
-            Some(Type::Float | Type::Double) => Self::Number(Number::not_finite(&text)?),
-            Some(Type::Enum(symbols)) => Self::symbol(&text, symbols)?,
-            Some(Type::Binary(_)) => Self::Binary(scalars::bytes(&text)?),
-            Some(Type::Date) => Self::Date(scalars::date(&text)?),
-            Some(Type::Timestamp(precision)) => {
-                Self::Timestamp(scalars::timestamp(&text)?, *precision)
+    /// Text that is no `ty`, as history may have from before a conversion, stays text.
+    fn from_text(text: Cow<'a, str>, ty: Option<&'a Type>) -> Self {
+        let odd = || Some(Self::OddTime(Moment::odd(&text)?, text.clone()));
+        let value = match ty {
+            Some(Type::Float | Type::Double | Type::Number) => {
+                Number::not_finite(&text).map(Self::Number)
             }
-            _ => Self::Text(text),
-        })
+            Some(Type::Enum(symbols)) => Self::symbol(&text, symbols),
+            Some(Type::Binary(_)) => scalars::bytes(&text).map(Self::Binary),
+            Some(Type::Date) => scalars::date(&text)
+                .map(Self::Date)
+                .or_else(|| Some(Self::Timestamp(scalars::timestamp(&text)?, 6)))
+                .or_else(odd),
+            Some(Type::Timestamp(precision)) => {
+                scalars::timestamp(&text).map(|at| Self::Timestamp(at, *precision)).or_else(odd)
+            }
+            _ => None,
+        };
+        value.unwrap_or(Self::Text(text))
     }
 
     fn symbol(text: &str, symbols: &'a [String]) -> Option<Self> {
@@ -101,6 +110,7 @@ impl<'a> Value<'a> {
             Self::Boolean(boolean) => boolean.to_string().into(),
             Self::Number(number) => number.text().into(),
             Self::Text(_) | Self::Uuid(_) | Self::Enum(..) => self.as_text().unwrap_or("").into(),
+            Self::OddTime(_, text) => Cow::Borrowed(text),
             Self::Binary(bytes) => scalars::base64(bytes).into(),
             Self::Date(date) => date.to_string().into(),
             Self::Timestamp(instant, precision) => {
@@ -131,7 +141,10 @@ impl<'a> Value<'a> {
             Self::Uuid(_) => Self::Uuid(text.to_ascii_lowercase().into()),
             Self::Enum(_, symbols) => Self::symbol(text, symbols)?,
             Self::Binary(_) => Self::Binary(scalars::bytes(text)?),
-            Self::Date(_) | Self::Timestamp(..) => Self::Timestamp(scalars::timestamp(text)?, 9),
+            Self::Date(_) | Self::Timestamp(..) | Self::OddTime(..) => match Moment::odd(text) {
+                Some(moment) => Self::OddTime(moment, text.to_owned().into()),
+                None => Self::Timestamp(scalars::timestamp(text)?, 9),
+            },
             _ => return None,
         })
     }
@@ -142,6 +155,18 @@ impl<'a> Value<'a> {
             Self::Timestamp(instant, _) => Some(*instant),
             _ => None,
         }
+    }
+
+    fn moment(&self) -> Option<Moment> {
+        match self {
+            Self::OddTime(moment, _) => Some(*moment),
+            _ => self.instant().map(Moment::from),
+        }
+    }
+
+    /// Whether it is a time or a number that most types have no place for.
+    pub fn is_odd(&self) -> bool {
+        matches!(self, Self::OddTime(..)) || matches!(self, Self::Number(it) if !it.is_finite())
     }
 
     /// The order of keys. There is none for null, for containers, or between different kinds.
@@ -158,7 +183,7 @@ impl<'a> Value<'a> {
                 self.compare(&self.parse_like(other.as_text()?)?)
             }
             (Self::Text(_), _) => other.compare(self).map(Ordering::reverse),
-            _ => Some(self.instant()?.cmp(&other.instant()?)),
+            _ => Some(self.moment()?.cmp(&other.moment()?)),
         }
     }
 

@@ -185,6 +185,16 @@ pub(super) enum ColumnChange {
     Modify(String, Option<IdentityClause>),
     /// Gives a column a type that holds its values as they are.
     Widen(String, Type),
+    /// Adds a column that older rows have this JSON for, or else an unknown value.
+    Backfill(Field, Option<String>),
+    /// From and to. Consecutive ones take effect together.
+    Rename(String, String),
+    /// Gives a column any type, and a source type.
+    Convert(String, Type, Option<String>),
+    /// Makes a column's older values unknown.
+    Forget(String),
+    /// Gives the table another key.
+    Key(Vec<String>),
 }
 
 /// The way to a record.

@@ -21,7 +21,12 @@ impl Display for Ddl {
                 write!(f, "ALTER TABLE {table}{options}")
             }
             Self::Alter { table, alteration: Alteration(Change::Columns(changes)) } => {
-                write!(f, "ALTER TABLE {table} ({})", Commas(changes.iter()))
+                match &changes[..] {
+                    [rename @ ColumnChange::Rename(..)] => {
+                        write!(f, "ALTER TABLE {table} {rename}")
+                    }
+                    _ => write!(f, "ALTER TABLE {table} ({})", Commas(changes.iter())),
+                }
             }
             Self::Alter { table, alteration: Alteration(Change::Freeze(freeze)) } => {
                 write!(f, "ALTER TABLE {table} FREEZE SCHEMA{freeze}")
@@ -45,7 +50,7 @@ impl Display for CreateTable {
     fn fmt(&self, f: &mut Formatter<'_>) -> Result {
         let condition = if self.if_not_exists { "IF NOT EXISTS " } else { "" };
         write!(f, "CREATE TABLE {condition}{}", self.name)?;
-        write_comment(f, self.comment.as_deref())?;
+        write_clause(f, "COMMENT", self.comment.as_deref())?;
         f.write_str(" (")?;
         for column in &self.columns {
             write!(f, "{column}, ")?;
@@ -97,6 +102,18 @@ impl Display for ColumnChange {
             Self::Modify(name, Some(clause)) => write!(f, "MODIFY {} {clause}", Name(name)),
             Self::Modify(name, None) => write!(f, "MODIFY {} DROP IDENTITY", Name(name)),
             Self::Widen(name, ty) => write!(f, "MODIFY {} {ty}", Name(name)),
+            Self::Backfill(column, None) => write!(f, "ADD {column} BACKFILL UNKNOWN"),
+            Self::Backfill(column, json) => {
+                write!(f, "ADD {column}")?;
+                write_clause(f, "BACKFILL", json.as_deref())
+            }
+            Self::Rename(from, to) => write!(f, "RENAME COLUMN {} TO {}", Name(from), Name(to)),
+            Self::Convert(name, ty, source_type) => {
+                write!(f, "CONVERT {} {ty}", Name(name))?;
+                write_clause(f, "SOURCE TYPE", source_type.as_deref())
+            }
+            Self::Forget(name) => write!(f, "FORGET {}", Name(name)),
+            Self::Key(key) => write!(f, "PRIMARY KEY ({})", names(key)),
         }
     }
 }
@@ -132,8 +149,12 @@ impl Display for Field {
         if self.uuid {
             f.write_str(" AS UUID")?;
         }
-        if let Some(generator) = &self.generator {
-            write!(f, " {generator}")?;
+        if self.generator == Some(Generator::Uuid) {
+            write!(f, " {}", Generator::Uuid)?;
+        }
+        write_clause(f, "SOURCE TYPE", self.source_type.as_deref())?;
+        if let Some(identity @ Generator::Identity(_)) = &self.generator {
+            write!(f, " {identity}")?;
         }
         if self.not_null {
             f.write_str(" NOT NULL")?;
@@ -145,7 +166,7 @@ impl Display for Field {
                 Err(_) => f.write_str(json)?,
             }
         }
-        write_comment(f, self.comment.as_deref())
+        write_clause(f, "COMMENT", self.comment.as_deref())
     }
 }
 
@@ -245,10 +266,10 @@ impl<I: Iterator<Item: Display> + Clone> Display for Commas<I> {
     }
 }
 
-fn write_comment(f: &mut Formatter<'_>, comment: Option<&str>) -> Result {
-    let Some(comment) = comment else { return Ok(()) };
-    f.write_str(" COMMENT ")?;
-    write_quoted(f, comment, '\'')
+fn write_clause(f: &mut Formatter<'_>, keywords: &str, text: Option<&str>) -> Result {
+    let Some(text) = text else { return Ok(()) };
+    write!(f, " {keywords} ")?;
+    write_quoted(f, text, '\'')
 }
 
 fn write_quoted(f: &mut Formatter<'_>, text: &str, quote: char) -> Result {

@@ -176,13 +176,17 @@ impl<'a> Parser<'a> {
 
     pub fn alteration(&mut self) -> Parsed<Alteration> {
         if self.at("(") {
-            // Enough to replace every column.
-            let changes = self.list(self.limits.columns.saturating_mul(2), Self::column_change)?;
+            // Enough to rename, convert and forget every column, and to set the key.
+            let most = self.limits.columns.saturating_mul(3).saturating_add(1);
+            let changes = self.list(most, Self::column_change)?;
             return Ok(Alteration(Change::Columns(changes)));
         }
         self.note("(ADD ...)");
         self.note("(DROP ...)");
         self.note("(MODIFY ...)");
+        if self.eat("RENAME COLUMN")? {
+            return Ok(Alteration(Change::Columns(vec![self.rename()?])));
+        }
         let options = self.options(|_| Ok(false))?;
         Ok(Alteration(if options != Options::default() {
             Change::Options(options)
@@ -207,10 +211,20 @@ impl<'a> Parser<'a> {
         if self.eat("ADD")? {
             let (within, name) = self.schema_path()?;
             let depth = within.as_ref().map_or(0, |within| within.steps.len() + 1);
-            Ok(ColumnChange::Add(within, self.field_named(name, depth)?))
+            let field = self.field_named(name, depth)?;
+            if within.is_some() || !self.at("BACKFILL") {
+                return Ok(ColumnChange::Add(within, field));
+            }
+            self.advance();
+            let json = if self.eat("UNKNOWN")? { None } else { Some(self.string()?) };
+            Ok(ColumnChange::Backfill(field, json))
         } else if self.eat("DROP")? {
             let (within, name) = self.schema_path()?;
             Ok(ColumnChange::Drop(within, name))
+        } else if self.eat("RENAME COLUMN")? {
+            self.rename()
+        } else if let Some(change) = self.source_change()? {
+            Ok(change)
         } else {
             self.expect("MODIFY")?;
             let name = self.name("a column name")?;
@@ -223,6 +237,29 @@ impl<'a> Parser<'a> {
                 Ok(ColumnChange::Widen(name, self.column_type(0)?))
             }
         }
+    }
+
+    fn rename(&mut self) -> Parsed<ColumnChange> {
+        let from = self.name("a column name")?;
+        self.expect("TO")?;
+        Ok(ColumnChange::Rename(from, self.name("a column name")?))
+    }
+
+    /// A change that only sources make, and that no error therefore suggests.
+    fn source_change(&mut self) -> Parsed<Option<ColumnChange>> {
+        let name = |parser: &mut Self| parser.name("a column name");
+        Ok(Some(if self.at("CONVERT") {
+            self.advance();
+            ColumnChange::Convert(name(self)?, self.column_type(0)?, self.source_type()?)
+        } else if self.at("FORGET") {
+            self.advance();
+            ColumnChange::Forget(name(self)?)
+        } else if self.at("PRIMARY") {
+            self.expect("PRIMARY KEY")?;
+            ColumnChange::Key(self.list(self.limits.columns, name)?)
+        } else {
+            return Ok(None);
+        }))
     }
 
     /// A column's name, or the way to a record and the name of a field there.

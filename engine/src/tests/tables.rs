@@ -100,7 +100,7 @@ fn a_widened_column_keeps_its_values() {
     assert_eq!(new.schema.upgrade(row, &old.schema).unwrap(), row);
     assert_eq!(new.schema.encode_row(row, &limits()).unwrap().json, row);
     let followed = old.follow(&table("a LONG, b ARRAY(STRING), c LONG")).unwrap().unwrap();
-    let changes = "(DROP c, MODIFY a LONG, MODIFY b ARRAY(STRING), ADD c LONG)";
+    let changes = "(MODIFY a LONG, MODIFY b ARRAY(STRING), CONVERT c LONG)";
     assert_eq!(followed.to_string(), format!("ALTER TABLE t {changes}"));
 }
 

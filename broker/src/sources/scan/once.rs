@@ -64,7 +64,7 @@ pub async fn scan(
 /// The table that `shape` asks for, if there can be one.
 pub fn definition(link: &Link, table: &SourceTable, shape: &Shape) -> Result<TableDef> {
     let limits = &link.broker().config.limits;
-    TableDef::plain(&shape.columns, &shape.key, limits).map_err(|mut problem| {
+    TableDef::plain(&shape.source_columns(), &shape.key, limits).map_err(|mut problem| {
         problem.detail = format!("{} cannot be copied: {}", table.from, problem.detail);
         problem
     })

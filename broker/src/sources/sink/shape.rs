@@ -58,6 +58,14 @@ pub async fn release(broker: &Arc<Broker>, source: SourceId) -> Result<()> {
     broker.blocking(move |broker| broker.store.clear_staging(source)).await
 }
 
+impl Shape {
+    pub fn source_columns(&self) -> Vec<erstwhile_engine::SourceColumn> {
+        let column =
+            |(name, ty)| erstwhile_engine::SourceColumn { name, ty, source_type: String::new() };
+        self.columns.iter().cloned().map(column).collect()
+    }
+}
+
 impl Sink {
     /// Creates or adopts the table, or follows the source's added and dropped columns. One whose
     /// type has changed is widened, or else dropped and added.
@@ -67,7 +75,7 @@ impl Sink {
     /// a subscription needs a column that has gone.
     pub async fn shape(&mut self, mapping: &Mapping, shape: &Shape) -> Result<Target> {
         let limits = &self.outlet.broker.config.limits;
-        let definition = TableDef::plain(&shape.columns, &shape.key, limits);
+        let definition = TableDef::plain(&shape.source_columns(), &shape.key, limits);
         self.define(mapping, &definition.map_err(|problem| cannot_hold(mapping, problem))?).await
     }
 

@@ -78,6 +78,14 @@ impl Store {
 impl History {
     pub fn horizon(&self) -> Horizon {
         let Self { tracked_since, retained_from, .. } = *self;
-        Horizon { created_at: self.table.created_at, tracked_since, retained_from }
+        // While a first copy goes on, all that is known so far was discovered.
+        let until = self.table.tracking.and_then(|tracking| tracking.discovered_until);
+        let discovered_until = until.map(|until| until.0.min(self.complete_through));
+        Horizon {
+            created_at: self.table.created_at,
+            tracked_since,
+            retained_from,
+            discovered_until,
+        }
     }
 }

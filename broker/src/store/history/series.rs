@@ -3,7 +3,7 @@
 use erstwhile_schemas::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use super::Closed;
+use super::{Closed, END_OF_TIME};
 use crate::Result;
 use crate::store::codec::{Decoder, Encode, damaged};
 use crate::store::database::Family;
@@ -53,7 +53,7 @@ impl Series {
 }
 
 /// What the catalog knows of a table's present series.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tracking {
     /// The position of the DDL that began it.
     pub(super) position: u64,
@@ -68,9 +68,21 @@ pub struct Tracking {
     /// It began with its source's versions, and so with rows that have stamps.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) imported: bool,
+    /// The rows that were inserted by this time came with a source's first copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) discovered_until: Option<Micros>,
 }
 
+/// A time, stored as microseconds, which can spell the end of time.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Micros(#[serde(with = "micros")] pub Time);
+
 impl Tracking {
+    /// Whether a row that was inserted at `time` was found, rather than seen to be made.
+    pub(super) fn discovers(self, time: Time) -> bool {
+        time == self.since || self.discovered_until.is_some_and(|until| time <= until.0)
+    }
+
     pub fn series(self, table: &Table) -> Series {
         Series { table: table.id, position: self.position }
     }
@@ -87,6 +99,18 @@ impl Table {
     pub fn retain(&self) -> Option<Span> {
         self.definition.versioning.as_ref().and_then(|versioning| versioning.retain)
     }
+
+    /// Makes its history show every row as discovered, until [`Self::end_discovery`].
+    pub fn begin_discovery(&mut self) {
+        self.end_discovery(END_OF_TIME);
+    }
+
+    /// Makes its history show the rows that were inserted by `at` as discovered, and no later ones.
+    pub fn end_discovery(&mut self, at: Time) {
+        if let Some(tracking) = &mut self.tracking {
+            tracking.discovered_until = Some(Micros(at));
+        }
+    }
 }
 
 impl Batch<'_> {
@@ -100,7 +124,12 @@ impl Batch<'_> {
         table.tracking = match earlier.and_then(|earlier| Some((earlier, earlier.tracking?))) {
             Some((earlier, tracking)) if is_wanted => {
                 let time = store.system_time(earlier, time);
-                Some(Tracking { floor: tracking.retained_from(earlier, time), ..tracking })
+                let discovered_until = table.tracking.unwrap_or(tracking).discovered_until;
+                Some(Tracking {
+                    floor: tracking.retained_from(earlier, time),
+                    discovered_until,
+                    ..tracking
+                })
             }
             Some((earlier, tracking)) => {
                 store.db.delete(&mut self.writes, Key::Discovery(tracking.series(earlier)));
@@ -109,7 +138,7 @@ impl Batch<'_> {
             None if is_wanted => {
                 let (position, copying) = (self.next_position(), table.time_source().is_some());
                 let tracking =
-                    Tracking { position, since: time, floor: time, copying, imported: false };
+                    Tracking { position, since: time, floor: time, copying, ..Tracking::default() };
                 let series = tracking.series(table);
                 store.db.put_json(&mut self.writes, Key::Freed(series), &time.unix_micros())?;
                 if earlier.is_some() {

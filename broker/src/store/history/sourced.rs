@@ -20,6 +20,9 @@ pub struct Horizon {
     pub created_at: Time,
     pub tracked_since: Time,
     pub retained_from: Time,
+    /// The rows that were inserted by this time count as discovered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub discovered_until: Option<Time>,
 }
 
 impl Table {
@@ -81,13 +84,20 @@ impl Batch<'_> {
         let Some(earlier) = table.tracking else { return Ok(()) };
         self.store.db.delete(&mut self.writes, Key::Discovery(earlier.series(table)));
         let position = self.next_position();
-        self.set_series(table, Tracking { position, copying: true, imported: false, ..earlier })
+        let Tracking { since, floor, .. } = earlier;
+        self.set_series(
+            table,
+            Tracking { position, since, floor, copying: true, ..Tracking::default() },
+        )
     }
 
     /// Readies a new series for its source's versions, and for rows that bring their own stamps.
     pub fn begin_import(&mut self, table: &mut Table, horizon: Horizon) -> Result<()> {
         self.start_series(table, horizon.tracked_since, horizon.retained_from, true)?;
         table.created_at = horizon.created_at;
+        if let Some(until) = horizon.discovered_until {
+            table.end_discovery(until);
+        }
         Ok(())
     }
 

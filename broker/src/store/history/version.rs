@@ -155,7 +155,7 @@ pub struct Version {
     pub position: u64,
     /// Empty if it was discovered.
     pub author: Author,
-    /// Whether the row was already like this when versioning was switched on.
+    /// Whether the row was already like this when versioning was switched on, or first copied.
     pub discovered: bool,
     /// Which of the row's versions this is, from 1. Pruned ones count.
     pub ordinal: u64,
@@ -168,14 +168,22 @@ pub struct Version {
 }
 
 impl History {
+    /// Whether a row that was inserted at `time` was there before its history began.
+    pub fn discovers(&self, time: Time) -> bool {
+        self.table.tracking.is_some_and(|tracking| tracking.discovers(time))
+    }
+
     pub fn current_version(&self, mut row: RowRecord) -> Result<Version> {
         row.upgrade(&self.table)?;
         let (stamp, since) = (row.stamp_in(&self.table), self.tracked_since);
+        let discovered =
+            stamp.is_none_or(|stamp| stamp.ordinal == 1 && self.discovers(stamp.started_at));
+        let signed = stamp.filter(|_| !discovered);
         Ok(Version {
             started_at: stamp.map_or(since, |stamp| stamp.started_at),
             position: row.version.max(self.series.position),
-            author: stamp.map(|stamp| stamp.by.author()).transpose()?.unwrap_or_default(),
-            discovered: stamp.is_none_or(|stamp| stamp.started_at == since),
+            author: signed.map(|stamp| stamp.by.author()).transpose()?.unwrap_or_default(),
+            discovered,
             ordinal: stamp.map_or(1, |stamp| stamp.ordinal),
             inserted_at: stamp.map_or(since, |stamp| stamp.inserted_at),
             ended_at: None,
