@@ -3,6 +3,7 @@
 //! No process or folder made here outlives the process that made it, however that one ends.
 
 mod harness;
+mod migrations;
 
 pub use harness::broker::{Broker, BrokerBuilder};
 pub use harness::certificate::self_signed;
@@ -16,3 +17,4 @@ pub use harness::proxy::{Catch, Proxy};
 pub use harness::server::{Server, TextRows};
 pub use harness::topics::{Record, Topics};
 pub use harness::wait::{PATIENCE, wait_until};
+pub use migrations::{ColumnType, ExtraColumn, Migrations};

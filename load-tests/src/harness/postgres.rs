@@ -8,11 +8,12 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::time::timeout;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage, SimpleQueryRow};
 
 use super::certificate::self_signed;
+use super::kafka::dev_command;
 use super::server::{Server, TextRows};
 use super::wait::PATIENCE;
 
@@ -34,6 +35,14 @@ impl PostgresBuilder {
     #[must_use]
     pub fn programs(self, folder: impl Into<PathBuf>) -> Self {
         Self { programs: Some(folder.into()), ..self }
+    }
+
+    /// Runs PostgreSQL 18, which `./dev` installs if need be.
+    pub fn version_18(self) -> Result<Self> {
+        let output = dev_command().args(["peer", "postgresql"]).output()?;
+        let problem = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "`./dev peer postgresql` failed: {problem}");
+        Ok(self.programs(Path::new(String::from_utf8(output.stdout)?.trim()).join("bin")))
     }
 
     /// Adds lines to `postgresql.conf`.
