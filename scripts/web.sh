@@ -1,14 +1,14 @@
 # The tools that check the console's source. Building the broker needs none of them.
 
-WEB_PACKAGES=(typescript@7.0.2 eslint@10.16.0 @eslint/js@10.0.1 prettier@3.10.2)
-# Named after what it holds, so that a change of version makes a fresh one.
-WEB_TOOLS=$CACHE/web-$(echo "${WEB_PACKAGES[*]}" | cksum | cut -d' ' -f1)
+WEB_PROJECT=$ROOT/scripts/web
+# Named after the lock file, so that a change of version makes a fresh one.
+WEB_TOOLS=$CACHE/web-$(cat "$WEB_PROJECT"/package{,-lock}.json | cksum | cut -d' ' -f1)
 
 fetch_web_tools() {
   say "installing the console's checkers into $WEB_TOOLS"
   mkdir -p "$WEB_TOOLS" &&
-    npm install --prefix "$WEB_TOOLS" --save-exact --ignore-scripts --no-audit --no-fund \
-      --loglevel error "${WEB_PACKAGES[@]}"
+    cp "$WEB_PROJECT"/package{,-lock}.json "$WEB_TOOLS" &&
+    (cd "$WEB_TOOLS" && npm ci --include dev --ignore-scripts --no-audit --no-fund --loglevel error)
 }
 
 require_web_tools() {
