@@ -12,6 +12,8 @@ mod clock;
 mod config;
 mod feed;
 #[cfg(test)]
+mod layout_test;
+#[cfg(test)]
 mod model_test;
 mod publish;
 mod query;
