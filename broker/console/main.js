@@ -7,6 +7,7 @@ import { openFeed } from "./feed.js";
 import { openHistory } from "./history.js";
 import { closeDialog, dismissNotice } from "./overlays.js";
 import { watch } from "./overview.js";
+import { hasError } from "./running.js";
 import { signIn } from "./sign-in.js";
 import { openSources } from "./sources.js";
 import { openSubscriptions } from "./subscriptions.js";
@@ -41,7 +42,7 @@ function showNavigation() {
   const current = destination().route;
   const links = ROUTES.map(({ name, title }) => {
     const items = name === "subscriptions" || name === "sources" ? overview?.[name] : undefined;
-    const troubled = items?.filter((item) => item.error).length ?? 0;
+    const troubled = items?.filter(hasError).length ?? 0;
     return h(
       "a",
       { href: address(name), "aria-current": name === current.name && "page" },

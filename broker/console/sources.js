@@ -1,12 +1,16 @@
 // The sources, with how far behind their copies are.
 
-/** @import { OpenView, Source } from "./types.js" */
+/** @import { OpenView, Source, TableStatus } from "./types.js" */
 import { h, patch } from "./dom.js";
 import { bytes, count, elapsed } from "./format.js";
-import { errorOf, pauseOrResume } from "./running.js";
-import { aside, badge, empty, grid, page } from "./widgets.js";
+import { errorOf, pauseOrResume, resumeTable } from "./running.js";
+import { aside, badge, detail, empty, grid, page } from "./widgets.js";
 
 const HEADINGS = ["Source", "State", "Tables", "Lag", "Last scan", "Action"];
+/** The states that are shown under a source, most urgent first. */
+const NOTABLE = ["failed", "dropped", "comparing", "copying"];
+const MOST_NAMES = 5;
+const MOST_CALLOUTS = 20;
 
 /** @type {OpenView} */
 export function openSources() {
@@ -31,16 +35,74 @@ function content(sources) {
     cells: [
       [source.name, aside(`${source.kind} · ${source.url}`)],
       [badge(source.state), source.phase && aside(source.phase)],
-      source.tables.map(({ from, to }) =>
-        h("div", { class: "name" }, to && to !== from ? `${from} → ${to}` : from),
-      ),
+      tables(source),
       lag(source),
       lastScan(source),
       pauseOrResume("sources", source),
     ],
-    below: errorOf(source),
+    below: troubles(source),
   }));
   return grid("Sources", HEADINGS, rows);
+}
+
+/** @param {{ from: string, to?: string }} table */
+function mapping({ from, to }) {
+  return to && to !== from ? `${from} → ${to}` : from;
+}
+
+/** @param {Source} source */
+function tables({ tables, table_states }) {
+  const counts = ["running", ...NOTABLE].flatMap((state) => {
+    const { length } = table_states.filter((table) => table.state === state);
+    return length > 0 ? `${length.toLocaleString("en")} ${state}` : [];
+  });
+  return [
+    tables.slice(0, MOST_NAMES).map((table) => h("div", { class: "name" }, mapping(table))),
+    tables.length > MOST_NAMES && aside(`and ${count(tables.length - MOST_NAMES, "other")}`),
+    aside(counts.join(", ")),
+  ];
+}
+
+/**
+ * The source's error, its tables that are not running, and its warnings.
+ * @param {Source} source
+ */
+function troubles(source) {
+  const notable = NOTABLE.flatMap((state) =>
+    source.table_states.filter((table) => table.state === state),
+  );
+  const { error, warnings, name } = source;
+  if (!error && notable.length === 0 && warnings.length === 0) return null;
+  const more = (/** @type {unknown[]} */ { length }, /** @type {string} */ noun) =>
+    length > MOST_CALLOUTS &&
+    aside(
+      `And ${count(length - MOST_CALLOUTS, noun)}. To see all: `,
+      h("code", {}, `erstwhile sources show ${name} --json`),
+    );
+  return h(
+    "div",
+    { class: "troubles" },
+    errorOf(source),
+    notable.slice(0, MOST_CALLOUTS).map((table) => tableCallout(source, table)),
+    more(notable, "other table"),
+    warnings.slice(0, MOST_CALLOUTS).map((warning) => h("div", { class: "callout warn" }, warning)),
+    more(warnings, "other warning"),
+  );
+}
+
+/**
+ * @param {Source} source
+ * @param {TableStatus} table
+ */
+function tableCallout(source, { name, from, state, error }) {
+  const hasFailed = state === "failed";
+  return h(
+    "div",
+    { class: `callout table-state${hasFailed ? " bad" : ""}`, "data-key": `${from} ${name}` },
+    badge(state),
+    h("div", {}, h("strong", {}, mapping({ from, to: name })), error && h("p", {}, detail(error))),
+    hasFailed && resumeTable(source, name),
+  );
 }
 
 /** @param {Source} source */

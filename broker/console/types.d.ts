@@ -32,6 +32,13 @@ export interface Subscription {
   error: Problem | null;
 }
 
+export interface TableStatus {
+  name: string;
+  from: string;
+  state: string;
+  error: Problem | null;
+}
+
 export interface Source {
   name: string;
   kind: string;
@@ -43,6 +50,8 @@ export interface Source {
   lag_bytes?: number;
   last_scan?: { rows: number; inserted: number; updated: number; deleted: number };
   error: Problem | null;
+  table_states: TableStatus[];
+  warnings: string[];
 }
 
 export interface Overview {

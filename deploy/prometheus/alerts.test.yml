@@ -162,6 +162,24 @@ tests:
               summary: The source crm is held, and needs an operator
               runbook: docs/monitoring.md#a-source-has-failed
 
+  - name: a table fires while it is failed, and in no other state
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_source_table_state{source="shop",table="orders",state="running"}', values: 1 stale 1}
+      - {series: 'erstwhile_source_table_state{source="shop",table="orders",state="failed"}', values: _ 1 stale}
+      - {series: 'erstwhile_source_table_state{source="shop",table="items",state="comparing"}', values: 1 1 1}
+      - {series: 'erstwhile_source_table_state{source="shop",table="old",state="dropped"}', values: 1 1 1}
+    alert_rule_test:
+      - {alertname: ErstwhileSourceTableFailed, eval_time: 0m, exp_alerts: []}
+      - alertname: ErstwhileSourceTableFailed
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: critical, source: shop, table: orders, state: failed}
+            exp_annotations:
+              summary: The table orders of the source shop has failed
+              runbook: docs/monitoring.md#a-table-of-a-source-has-failed
+      - {alertname: ErstwhileSourceTableFailed, eval_time: 2m, exp_alerts: []}
+
   - name: a source fires after ten minutes of retries
     interval: 1m
     input_series:

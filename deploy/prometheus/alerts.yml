@@ -56,6 +56,13 @@ groups:
           summary: The source {{ $labels.source }} is {{ $labels.state }}, and needs an operator
           runbook: docs/monitoring.md#a-source-has-failed
 
+      - alert: ErstwhileSourceTableFailed
+        expr: erstwhile_source_table_state{state="failed"} == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The table {{ $labels.table }} of the source {{ $labels.source }} has failed
+          runbook: docs/monitoring.md#a-table-of-a-source-has-failed
+
       - alert: ErstwhileSourceRetrying
         expr: erstwhile_source_state{state="retrying"} == 1
         for: 10m

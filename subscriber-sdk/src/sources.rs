@@ -8,17 +8,28 @@ use erstwhile_schemas::{
 use reqwest::Method;
 
 use crate::transport::Effect;
-use crate::{Client, Result};
+use crate::{Client, Error, Result};
 
 /// The broker itself gives up on a scan's reply after this long.
 const SCAN_WAIT: Duration = Duration::from_hours(6);
 
+/// The broker would take an empty list for the whole source, and a resync of that gives up its place.
+fn at_least_one(tables: impl IntoIterator<Item = impl Into<String>>) -> Result<Vec<String>> {
+    let tables: Vec<String> = tables.into_iter().map(Into::into).collect();
+    if tables.is_empty() {
+        let detail = "no table is named; name one, or call resume_source or resync_source";
+        return Err(Error::invalid(detail));
+    }
+    Ok(tables)
+}
+
 impl Client {
-    /// Creates a source, or changes the credentials or the interval of one, or adds tables to it.
-    /// So a program can call it at every start.
+    /// Creates a source, or changes the credentials or the interval of one, or adds and removes
+    /// tables. So a program can call it at every start. The copy of a table that is left out stays,
+    /// as a local table.
     ///
     /// The broker checks the source's server first, and then waits up to 10 seconds for the tables
-    /// to exist. Their rows follow.
+    /// to exist. Their rows follow. The reply's `table_states` shows how each is going.
     ///
     /// ```no_run
     /// # use erstwhile_sdk::{Client, SourceKind, SourceSettings, SourceTable};
@@ -73,17 +84,47 @@ impl Client {
 
     /// Goes on after a pause, or retries after a failure.
     pub async fn resume_source(&self, name: &str) -> Result<Source> {
-        self.resume(name, false).await
+        self.resume(name, Vec::new(), false).await
     }
 
     /// Resumes a source that has lost its place: it compares whole tables to find what it missed.
     pub async fn resync_source(&self, name: &str) -> Result<Source> {
-        self.resume(name, true).await
+        self.resume(name, Vec::new(), true).await
     }
 
-    async fn resume(&self, name: &str, resync: bool) -> Result<Source> {
+    /// Retries the failed tables whose copies have these names. The broker waits up to 10 seconds
+    /// for the outcome, which is in the reply's `table_states`. An empty list is refused.
+    ///
+    /// ```no_run
+    /// # use erstwhile_sdk::{Client, TableState};
+    /// # async fn run(client: Client) -> erstwhile_sdk::Result<()> {
+    /// let source = client.resume_source_tables("shop", ["orders"]).await?;
+    /// for table in source.table_states.iter().filter(|table| table.state == TableState::Failed) {
+    ///     eprintln!("{}: {:?}", table.name, table.error);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub async fn resume_source_tables(
+        &self,
+        name: &str,
+        tables: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Source> {
+        self.resume(name, at_least_one(tables)?, false).await
+    }
+
+    /// As [`resume_source_tables`](Self::resume_source_tables), but compares each with the source's
+    /// table, and takes up a key that has changed. The source keeps its place in the log.
+    pub async fn resync_source_tables(
+        &self,
+        name: &str,
+        tables: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Result<Source> {
+        self.resume(name, at_least_one(tables)?, true).await
+    }
+
+    async fn resume(&self, name: &str, tables: Vec<String>, resync: bool) -> Result<Source> {
         let mut options = ResumeOptions::default();
-        options.resync = resync;
+        (options.tables, options.resync) = (tables, resync);
         let request =
             self.transport.request(Method::POST, &["sources", name, "resume"], Effect::Once)?;
         self.transport.call(request.json(&options)?).await

@@ -150,7 +150,7 @@ fn source_routes() -> Vec<Route> {
             .needs(Scope::Read)
             .gives(json::<SourceList>()),
         route(Method::PUT, "/v1/sources/{name}", sources::put)
-            .about("putSource", "Creates a source, or changes its credentials or adds tables")
+            .about("putSource", "Creates a source, or changes its credentials or its tables")
             .needs(Scope::Admin)
             .takes(json::<SourceSettings>())
             .gives(json::<Source>()),
@@ -173,7 +173,7 @@ fn source_routes() -> Vec<Route> {
             .needs(Scope::Admin)
             .gives(json::<Source>()),
         route(Method::POST, "/v1/sources/{name}/resume", sources::resume)
-            .about("resumeSource", "Ends a pause, or retries after a failure")
+            .about("resumeSource", "Ends a pause, or retries a source or tables that failed")
             .needs(Scope::Admin)
             .takes(options::<ResumeOptions>())
             .gives(json::<Source>()),

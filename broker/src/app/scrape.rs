@@ -1,6 +1,8 @@
 //! The metrics that are read off the broker. They go into a fresh recorder at each scrape, so the
 //! series of a dropped table, or of a deleted subscription or source, go with it.
 
+use std::collections::HashSet;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use erstwhile_schemas::{SourceKind, SourceState, SubscriptionState};
@@ -9,7 +11,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 
 use crate::app::Broker;
 use crate::sources::Source;
-use crate::store::Store;
+use crate::store::{Store, Table};
 use crate::subscriptions::{BEFORE_STATES, Subscription};
 use crate::telemetry::OPS;
 
@@ -203,8 +205,16 @@ fn source(broker: &Broker, source: &Source) {
     if let Some(scan) = status.last_scan {
         gauge("source_last_scan_seconds", "How long its last scan took.", &[label], scan.seconds);
     }
+    // Only the present state has a series, since a source may have thousands of tables.
+    for table in &status.table_states {
+        let labels = [label, ("table", table.name.as_str()), ("state", table.state.as_str())];
+        gauge("source_table_state", "1, for the state that the table is in.", &labels, 1.0);
+    }
     let (catalog, changes) = (broker.store.catalog(), broker.telemetry.changes.lock().clone());
-    let tables = status.settings.tables.iter().filter_map(|table| catalog.find(&table.to));
-    let changed = tables.filter_map(|table| changes.0.get(&table.id)).flatten().sum();
+    let copies = status.table_states.iter().filter_map(|table| catalog.find(&table.name));
+    // A match that cannot be followed may be named like another table.
+    let is_its = |copy: &&Arc<Table>| copy.owner.as_ref().is_some_and(|it| it.name == source.name);
+    let copies: HashSet<_> = copies.filter(is_its).map(|copy| copy.id).collect();
+    let changed = copies.iter().filter_map(|id| changes.0.get(id)).flatten().sum();
     counter("source_changes_total", "Rows changed in its tables.", &[label], changed);
 }

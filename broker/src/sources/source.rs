@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use erstwhile_schemas::{
     ErrorCode, Problem, ScanReport, SourceKind, SourcePhase, SourceSettings, SourceState,
+    TableState, TableStatus,
 };
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
@@ -134,6 +135,12 @@ impl Source {
         let live = self.live();
         (status.phase, status.lag_bytes) = (live.phase, live.lag_bytes);
         status.last_scan = live.last_scan;
+        let catalog = store.catalog();
+        let copies = status.settings.tables.iter().filter(|it| catalog.find(&it.to).is_some());
+        let is_whole = status.complete_through.is_some();
+        let state = if is_whole { TableState::Running } else { TableState::Copying };
+        status.table_states =
+            copies.map(|it| TableStatus::new(it.to.clone(), it.from.clone(), state)).collect();
         status
     }
 }

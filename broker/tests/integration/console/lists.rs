@@ -108,3 +108,46 @@ async fn subscriptions_and_sources_show_how_they_are_going_and_can_be_paused() {
     assert_no_markup(&browser).await;
     assert_fits_a_narrow_window(&browser).await;
 }
+
+/// Answers for the source `shop` in the broker's place. Of its 1,000 tables, `t0` is dropped and the
+/// last 30 have failed until they are resumed. Every name and message has the script's argument.
+const LARGE_SOURCE: &str = "
+    const markup = arguments[0], realFetch = window.fetch;
+    const table_states = Array.from({length: 1000}, (_, n) => ({
+        name: `t${n}`,
+        from: `${markup}.t${n}`,
+        state: n === 0 ? 'dropped' : n < 970 ? 'running' : 'failed',
+        error: n < 970 ? null : {code: 'invalid', detail: `no key ${markup}`},
+    }));
+    const shop = {
+        name: 'shop', kind: 'postgres', url: 'postgres://db/shop', tables: [{from: '*.*'}],
+        state: 'running', phase: 'streaming', lag_seconds: 1, error: null, table_states,
+        warnings: [`left out ${markup}`],
+    };
+    window.fetch = async (url, options) => {
+        if (String(url).endsWith('/sources')) return Response.json({sources: [shop]});
+        if (!String(url).endsWith('/sources/shop/resume')) return realFetch(url, options);
+        const {tables} = JSON.parse(options.body);
+        for (const table of table_states.filter(({name}) => tables.includes(name))) {
+            Object.assign(table, {state: 'running', error: null});
+        }
+        return Response.json(shop);
+    };";
+
+#[tokio::test]
+async fn a_source_shows_the_first_tables_that_are_not_running_and_resumes_one() {
+    let broker = TestBroker::start().await;
+    let browser = open(&broker, "sources").await;
+    browser.run(LARGE_SOURCE, MARKUP).await;
+    browser.see("tbody", &["969 running, 30 failed, 1 dropped", "And 11 other tables"]).await;
+    browser.see("tbody .callout.bad", &["t970", "no key", MARKUP]).await;
+    browser.see("tbody .callout.warn", &["left out", MARKUP]).await;
+    browser.see("nav a", &["Sources", "1"]).await;
+    assert_eq!(browser.texts(".table-state").await.len(), 20);
+    assert_no_markup(&browser).await;
+
+    browser.click("Resume table t971").await;
+    browser.see("#notices", &["t971 is running"]).await;
+    browser.see("tbody", &["970 running, 29 failed"]).await;
+    assert_fits_a_narrow_window(&browser).await;
+}

@@ -111,6 +111,15 @@ async fn every_route_takes_and_gives_what_the_openapi_document_says() {
     let broker = shop.broker("").await;
     broker.create("t", "ENABLE BEFORE IMAGE").await;
     let document = broker.get("/openapi.json").await.ok();
+    for path in [
+        "SourceSettings/properties/exclude_tables",
+        "Source/properties/table_states",
+        "Source/properties/warnings",
+        "TableStatus/properties/state",
+        "ResumeOptions/properties/tables",
+    ] {
+        assert!(document.pointer(&format!("/components/schemas/{path}")).is_some(), "{path}");
+    }
     let schema_of = |content: &Value| {
         assert!(content["schema"].is_object(), "this content is not described");
         validator(&json!({"allOf": [content["schema"]], "components": document["components"]}))

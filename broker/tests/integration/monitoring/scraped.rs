@@ -139,6 +139,10 @@ async fn the_series_of_a_table_a_subscription_and_a_source_go_with_them() {
     add_sqlite_source(&container);
     container.erstwhile(&["sql", "CREATE TABLE kept (id LONG, PRIMARY KEY (id))"]);
     container.erstwhile(&["subscriptions", "create", "reader", "--tables=orders"]);
+    let states = r#"erstwhile_source_table_state{source="files", table="orders"}"#;
+    wait_for(&prometheus, r#"erstwhile_source_table_state{state="running"} == 1"#).await;
+    assert_eq!(wait_for(&prometheus, states).await.len(), 1);
+    wait_for(&prometheus, r#"erstwhile_source_changes_total{source="files"} == 1"#).await;
     let series = [r#"{table="orders"}"#, r#"{subscription="reader"}"#, r#"{source="files"}"#];
     for selector in series {
         wait_for(&prometheus, selector).await;

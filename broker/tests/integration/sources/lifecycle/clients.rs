@@ -67,6 +67,8 @@ async fn the_sdk_manages_a_source() {
     assert_eq!(scanned.last_scan.unwrap().rows, 2);
     assert!(scanned.complete_through.is_some() && scanned.lag_seconds.is_some());
     assert_eq!(client.resync_source("shop").await.unwrap_err().code(), Some(ErrorCode::Invalid));
+    let of_none = client.resync_source_tables("shop", [""; 0]).await.unwrap_err();
+    assert!(of_none.to_string().contains("no table is named"), "{of_none}");
     client.pause_source("shop").await.unwrap();
     assert_eq!(client.sources().await.unwrap()[0].state, SourceState::Paused);
     client.delete_source("shop").await.unwrap();

@@ -1,0 +1,201 @@
+//! `erstwhile sources create`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use erstwhile_sdk::{
+    Client, Source, SourceHistory, SourceKind, SourcePhase, SourceSettings, SourceState,
+    SourceTable, Span,
+};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+use super::outcome::copies;
+use crate::cli::connection::{wire_choice, wire_value};
+use crate::cli::output::{note, warn};
+use crate::cli::subscriptions::table_columns;
+
+const KINDS: &[(&str, &str)] =
+    &[("postgres", "postgresql"), ("scan", "scan"), ("erstwhile", "erstwhile")];
+const HISTORIES: &[(&str, &str)] = &[("none", "none"), ("target", "target"), ("source", "source")];
+const TABLES_WAIT: Duration = Duration::from_mins(10);
+const TABLES_POLL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  erstwhile sources create shop postgres://reader@db/shop --tables orders,sales.refunds
+  erstwhile sources create app postgres://reader@db/app --tables 'public.*' --exclude-tables 'public.tmp_*'
+  erstwhile sources create crm mysql://reader@db/crm --tables people=customers --every 5m
+  erstwhile sources create head-office http://10.0.0.5:7420 --tables policy --history source")]
+pub struct Create {
+    /// Up to 63 lower-case letters, digits and hyphens
+    name: String,
+    /// postgres://…, mysql://…, sqlite://FILE, or another broker's http://…
+    #[arg(value_name = "SOURCE_URL")]
+    source_url: String,
+    /// The tables to copy. FROM=TO gives a copy another name. A name with `*` is a pattern, which also
+    /// matches tables that are created later
+    #[arg(long, alias = "table", value_name = "FROM[=TO],…", required = true)]
+    #[arg(value_delimiter = ',')]
+    tables: Vec<String>,
+    /// Names or patterns of tables that the patterns in --tables are not to match
+    #[arg(long, value_name = "NAME,…", value_delimiter = ',')]
+    exclude_tables: Vec<String>,
+    /// How changes are found [default: by the URL; scan with --every]
+    #[arg(long, value_parser = wire_choice::<SourceKind>(KINDS))]
+    kind: Option<SourceKind>,
+    /// Scan, and leave this long between scans [default: 1m]
+    #[arg(long, value_name = "DURATION", value_parser = wire_value::<Span>)]
+    every: Option<Span>,
+    /// Whether the copies keep history: by this broker's clock (target) or another's (source)
+    #[arg(long, default_value = "none", value_parser = wire_choice::<SourceHistory>(HISTORIES))]
+    history: SourceHistory,
+    /// Create the copies without before-images
+    #[arg(long)]
+    no_before_images: bool,
+    /// The columns that tell rows apart, for a table with no primary key; may be repeated
+    #[arg(long, value_name = "FROM=COLUMN,…", value_parser = table_columns)]
+    key: Vec<(String, Vec<String>)>,
+    /// The entry under `[secrets]` in the broker's configuration that holds the password or token
+    #[arg(long, value_name = "NAME")]
+    secret: Option<String>,
+    /// The database's password, or the other broker's token
+    #[arg(long, env = "ERSTWHILE_SOURCE_PASSWORD", hide_env_values = true)]
+    password: Option<String>,
+}
+
+impl Create {
+    fn into_settings(self) -> anyhow::Result<SourceSettings> {
+        let scheme = self.source_url.split_once("://").unwrap_or_default().0.to_ascii_lowercase();
+        let kind = self.kind.unwrap_or(match scheme.as_str() {
+            "http" | "https" => SourceKind::Erstwhile,
+            "postgres" | "postgresql" if self.every.is_none() => SourceKind::Postgres,
+            "postgres" | "postgresql" | "mysql" | "mariadb" | "sqlite" => SourceKind::Scan,
+            _ => bail!(
+                "after the source's name comes its URL, which begins with postgres://, mysql://, \
+                 sqlite://, http:// or https://"
+            ),
+        });
+        let mut settings = SourceSettings::new(kind, self.source_url)
+            .exclude_tables(self.exclude_tables.iter().map(|name| name.trim()));
+        (settings.every, settings.secret) = (self.every, self.secret);
+        match self.password.filter(|password| !password.is_empty() && scheme != "sqlite") {
+            Some(token) if kind == SourceKind::Erstwhile => settings.token = Some(token),
+            Some(password) => settings.url = with_password(&settings.url, &password)?,
+            None => {}
+        }
+        for text in &self.tables {
+            let (from, to) = text.rsplit_once('=').unwrap_or((text, ""));
+            let table = SourceTable::new(from.trim()).to(to.trim()).history(self.history);
+            settings.tables.push(table.before_images(!self.no_before_images));
+        }
+        for (name, columns) in self.key {
+            let table =
+                settings.tables.iter_mut().find(|each| [&each.from, &each.to].contains(&&name));
+            table.with_context(|| format!("--key names {name}, which --tables does not"))?.key =
+                columns;
+        }
+        Ok(settings)
+    }
+}
+
+fn with_password(url: &str, password: &str) -> anyhow::Result<String> {
+    let mut url = url::Url::parse(url).context("the source's URL is malformed")?;
+    ensure!(
+        url.password().is_none(),
+        "the source's URL has a password, and so has --password or ERSTWHILE_SOURCE_PASSWORD; give one"
+    );
+    let password = utf8_percent_encode(password, NON_ALPHANUMERIC).to_string();
+    if url.set_password(Some(&password)).is_err() {
+        // A URL that names a socket's folder has no host for a password to stand before.
+        let others = url.query().map(|query| format!("{query}&")).unwrap_or_default();
+        url.set_query(Some(&format!("{others}password={password}")));
+    }
+    Ok(url.into())
+}
+
+/// Puts the source, and says which copies it has let go of.
+pub async fn run(client: &Client, args: Create) -> anyhow::Result<Source> {
+    let (name, settings) = (args.name.clone(), args.into_settings()?);
+    let before = copies(client, &name).await?;
+    let source = client.put_source(&name, &settings).await?;
+    let source = wait_for_tables(client, source).await;
+    if !before.is_empty() {
+        let after = copies(client, &name).await?;
+        let released: Vec<_> = before.difference(&after).map(String::as_str).collect();
+        if !released.is_empty() {
+            warn(&[format!(
+                "the source no longer follows {}; each copy stays, as a local table",
+                released.join(", ")
+            )]);
+        }
+    }
+    source
+}
+
+/// Returns once each table exists or has failed, so that the next command can subscribe to them.
+async fn wait_for_tables(client: &Client, mut source: Source) -> anyhow::Result<Source> {
+    let (name, began, mut has_told) = (source.name.clone(), Instant::now(), false);
+    while let Some(table) = awaited(&source).filter(|_| source.state != SourceState::Failed) {
+        if let Some(problem) = &source.error {
+            bail!(
+                "the source {name} exists, but is {} and has not made {table}: {problem}",
+                source.state
+            );
+        }
+        if source.state == SourceState::Paused {
+            warn(&[format!("the source is paused, and makes {table} when it is resumed")]);
+            break;
+        }
+        ensure!(
+            began.elapsed() < TABLES_WAIT,
+            "the source {name} has not made {table} yet, and goes on trying; a long transaction or \
+             a lock on its server may be holding it up"
+        );
+        if !std::mem::replace(&mut has_told, true) {
+            note(format_args!("Waiting for the source to make its tables…"));
+        }
+        tokio::time::sleep(TABLES_POLL).await;
+        source = client.source(&name).await?;
+    }
+    Ok(source)
+}
+
+/// A named table that is not listed yet, or a pattern whose matches have yet to be looked for.
+fn awaited(source: &Source) -> Option<&str> {
+    let listed = &source.table_states;
+    // A pattern may match nothing, so an empty list is an answer once the source has read its server.
+    let has_looked = match source.phase {
+        Some(SourcePhase::Connecting) => false,
+        Some(SourcePhase::Streaming | SourcePhase::Waiting) => true,
+        _ => !listed.is_empty() || source.complete_through.is_some(),
+    };
+    source.settings.tables.iter().find_map(|table| {
+        if table.is_pattern() {
+            return (!has_looked).then_some(table.from.as_str());
+        }
+        let is_listed = listed.iter().any(|each| each.name.eq_ignore_ascii_case(&table.to));
+        (!is_listed).then_some(table.to.as_str())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use erstwhile_sdk::{TableState, TableStatus};
+
+    use super::*;
+
+    #[test]
+    fn named_tables_are_awaited_until_listed_and_a_pattern_until_the_server_is_read() {
+        let settings = SourceSettings::new(SourceKind::Postgres, "postgres://db/shop")
+            .table(SourceTable::new("sales.orders").to("orders"))
+            .table(SourceTable::new("public.*"));
+        let mut source = Source::new("shop".into(), settings, SourceState::Running);
+        source.phase = Some(SourcePhase::Connecting);
+        assert_eq!(awaited(&source), Some("orders"));
+        let orders = TableStatus::new("Orders".into(), "sales.orders".into(), TableState::Copying);
+        source.table_states.push(orders);
+        assert_eq!(awaited(&source), Some("public.*"));
+        source.phase = Some(SourcePhase::Streaming);
+        assert_eq!(awaited(&source), None);
+    }
+}
