@@ -24,7 +24,7 @@ mod tests;
 mod types;
 
 pub use codec::{Carried, Decimal, EncodedRow, Key};
-pub use dml::{Candidate, Dml, KeyRange, NewRow, Piece, Plan, SystemTime, Ttl, Verb};
+pub use dml::{Candidate, Dml, KeyRange, NewRow, Piece, Plan, Recalled, SystemTime, Ttl, Verb};
 pub use expr::{BoundFilter, Filter, Image};
 pub use generator::{Generator, Identity, IdentityMode};
 pub use limits::Limits;

@@ -10,7 +10,7 @@ use crate::Result;
 use crate::app::Broker;
 use crate::clock::seconds_between;
 use crate::query::row_history::{self, DEFAULT_PAGE_CHANGES, Subject};
-use crate::store::{RowId, Store, Table};
+use crate::store::{History, RowId, Store, Table};
 
 /// A table's JSON tells of times that are no further behind the clock than this.
 const STATUS_LAG_SECONDS: f64 = 1.0;
@@ -18,7 +18,7 @@ const STATUS_LAG_SECONDS: f64 = 1.0;
 pub async fn of_row(call: Call) -> Result<Response> {
     let (limit, page) = (limit(&call)?, call.query("page")?);
     let history = call.broker.database.history(call.path(0)).await?;
-    let subject = subject(&call, &history.table)?;
+    let subject = subject(&call, &history)?;
     let _turn = call.outbox.turn_at_disk().await?;
     let read = move |broker: &Broker| {
         reply::json(&row_history::read(&broker.store, &history, &subject, page, limit)?)
@@ -32,10 +32,10 @@ fn limit(call: &Call) -> Result<u64> {
     limit.ok_or_else(|| Problem::invalid("`limit` must be a whole number, from 1"))
 }
 
-fn subject(call: &Call, table: &Table) -> Result<Subject> {
-    let (key, schema) = (call.query_all("key"), table.schema());
+fn subject(call: &Call, history: &History) -> Result<Subject> {
+    let (key, schema) = (call.query_all("key"), history.table.schema());
     match (call.query_all("row_id").pop(), key.is_empty()) {
-        (None, false) => Ok(Subject::Key(schema.key_from_text(&key, &call.broker.config.limits)?)),
+        (None, false) => Subject::key(history, &key, &call.broker.config.limits),
         (Some(id), true) => RowId::parse(&id).map(Subject::Row).ok_or_else(|| {
             let id: String = id.chars().take(64).collect();
             Problem::invalid(format!("{id:?} is not a row_id; copy a row's or an event's whole"))

@@ -1,6 +1,9 @@
 //! Runs SQL statements.
 
+mod changed;
 mod database;
+#[cfg(test)]
+mod migration_tests;
 pub mod row_history;
 mod select;
 #[cfg(test)]

@@ -2,21 +2,20 @@
 //!
 //! - A page token names a row and a time, so later writes neither shift a page nor lead it to
 //!   another row. Each page begins with a seek, wherever in the row's life it lies.
-//! - Versions are compared in the table's current columns, so DDL never shows as a change.
+//! - A row lives under one key. One from before the table was re-keyed is found by its old key.
 
-use std::collections::HashMap;
 use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
-use erstwhile_engine::{Key, Schema};
-use erstwhile_schemas::{
-    Changed, ErrorCode, HistoryOp, Problem, RowChange, RowHistory, Time, ValueChange,
-};
-use serde::de::DeserializeOwned;
+use erstwhile_engine::{Limits, Schema};
+use erstwhile_schemas::{ErrorCode, HistoryOp, Problem, RowChange, RowHistory, Time, ValueChange};
 
+use super::changed::{compare, parse};
 use crate::Result;
-use crate::store::{Author, Decoder, Encode, History, RowId, Store, Table, TableId, Version};
+use crate::store::{
+    Author, Decoder, Encode, History, RowId, RowRecord, Store, TableId, Version, VersionKey,
+};
 
 pub const DEFAULT_PAGE_CHANGES: u64 = 100;
 const MAX_PAGE_CHANGES: u64 = 1000;
@@ -27,9 +26,25 @@ const READ_BYTES: usize = 16 << 20;
 const MAX_EARLIER_ROWS: usize = 100;
 
 pub enum Subject {
-    /// The latest row that had this key.
-    Key(Key),
+    /// The latest row that had a key: its JSON, and what it is in each generation that it fits,
+    /// newest first.
+    Key(String, Vec<VersionKey>),
     Row(RowId),
+}
+
+impl Subject {
+    /// The key whose columns are `parts`, as the table has it now or had it before.
+    pub fn key(history: &History, parts: &[String], limits: &Limits) -> Result<Self> {
+        let (mut json, mut keys) = (None, Vec::new());
+        for generation in history.generations().iter().rev() {
+            if let Ok(key) = generation.schema.key_from_text(parts, limits) {
+                json.get_or_insert(key.json);
+                keys.push(VersionKey { series: generation.series, bytes: key.bytes });
+            }
+        }
+        let refused = || history.table.schema().key_from_text(parts, limits).map(|key| key.json);
+        Ok(Self::Key(json.map_or_else(refused, Ok)?, keys))
+    }
 }
 
 /// Where the next page begins: at the row's changes before a time.
@@ -83,7 +98,7 @@ pub fn read(
         Some(token) => resume(store, history, subject, token)?,
         None => find(store, history, subject)?.ok_or_else(|| not_found(history, subject))?,
     };
-    let (id, key_json) = (last.row.row_id, table.schema().key_of(&last.row.json)?.json);
+    let (id, key_json) = (last.row.row_id, key_json(history, &key, &last.row)?);
     let mut reply = RowHistory::new(id.to_string(), parse(&key_json)?, last.inserted_at);
     reply.discovered = history.discovers(last.inserted_at);
     reply.changed_at = last.ended_at.unwrap_or(last.started_at);
@@ -91,7 +106,7 @@ pub fn read(
     let earlier = store.earlier_row_ids(history, &key, last.inserted_at, MAX_EARLIER_ROWS)?;
     reply.earlier_row_ids = earlier.iter().map(RowId::to_string).collect();
 
-    let mut page = Page::new(table, limit);
+    let mut page = Page::new(history, limit);
     if token.is_none() {
         page.add_delete(&last)?;
     }
@@ -104,15 +119,33 @@ pub fn read(
 }
 
 /// The row's key, and its last version.
-fn find(store: &Store, history: &History, subject: &Subject) -> Result<Option<(Vec<u8>, Version)>> {
-    let (key, deleted_at) = match subject {
-        Subject::Key(key) => (key.bytes.clone(), None),
+fn find(
+    store: &Store,
+    history: &History,
+    subject: &Subject,
+) -> Result<Option<(VersionKey, Version)>> {
+    let (keys, deleted_at) = match subject {
+        Subject::Key(_, keys) => (keys.clone(), None),
         Subject::Row(id) => match store.find_row(history, *id)? {
-            Some(row) => (row.key, row.deleted_at),
+            Some(row) => (vec![row.key], row.deleted_at),
             None => return Ok(None),
         },
     };
-    Ok(store.newest_version(history, &key, deleted_at)?.map(|last| (key, last)))
+    for key in keys {
+        if let Some(last) = store.newest_version(history, &key, deleted_at)? {
+            return Ok(Some((key, last)));
+        }
+    }
+    Ok(None)
+}
+
+/// The key of `row`, under the last names that its columns had as the key.
+fn key_json(history: &History, key: &VersionKey, row: &RowRecord) -> Result<String> {
+    let generation = history.generations().iter().find(|it| it.series == key.series);
+    let schema = generation.map_or(history.table.schema(), |generation| &generation.schema);
+    // A key that has since been narrowed to INTEGER may no longer hold it.
+    let key = schema.key_of(&history.recall(row, schema)?);
+    Ok(key.or_else(|_| history.schema_of(row)?.key_of(&row.json))?.json)
 }
 
 /// As [`find`], for the row that `token` is of.
@@ -121,7 +154,7 @@ fn resume(
     history: &History,
     subject: &Subject,
     token: PageToken,
-) -> Result<(Vec<u8>, Version)> {
+) -> Result<(VersionKey, Version)> {
     let misplaced = || {
         Problem::invalid(
             "`page` is of another row; send it with the table, and the key or row_id, that gave it",
@@ -138,8 +171,8 @@ fn resume(
         );
         return Err(Problem::new(ErrorCode::HistoryExpired, detail));
     }
-    let is_subject = |(key, _): &(Vec<u8>, Version)| match subject {
-        Subject::Key(wanted) => wanted.bytes == *key,
+    let is_subject = |(key, _): &(VersionKey, Version)| match subject {
+        Subject::Key(_, wanted) => wanted.contains(key),
         Subject::Row(wanted) => *wanted == token.row,
     };
     find(store, history, &Subject::Row(token.row))?.filter(is_subject).ok_or_else(misplaced)
@@ -147,7 +180,7 @@ fn resume(
 
 fn not_found(history: &History, subject: &Subject) -> Problem {
     let row = match subject {
-        Subject::Key(key) => key.json.clone(),
+        Subject::Key(json, _) => json.clone(),
         Subject::Row(id) => format!("with the row_id {id}"),
     };
     let (name, since) = (history.table.name(), history.retained_from);
@@ -165,7 +198,7 @@ fn not_found(history: &History, subject: &Subject) -> Problem {
 
 /// Turns a row's versions, newest first, into changes.
 struct Page<'a> {
-    table: &'a Table,
+    history: &'a History,
     limit: usize,
     changes: Vec<RowChange>,
     /// The last version taken, whose change is known once the one before it comes.
@@ -176,43 +209,59 @@ struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    fn new(table: &'a Table, limit: u64) -> Self {
+    fn new(history: &'a History, limit: u64) -> Self {
         let (limit, changes) = (limit.min(MAX_PAGE_CHANGES) as usize, Vec::new());
-        Self { table, limit, changes, newer: None, has_more: false, value_bytes: 0, read_bytes: 0 }
+        Self {
+            history,
+            limit,
+            changes,
+            newer: None,
+            has_more: false,
+            value_bytes: 0,
+            read_bytes: 0,
+        }
     }
 
     fn add_delete(&mut self, last: &Version) -> Result<()> {
         let (Some(deletion), Some(at)) = (&last.deletion, last.ended_at) else { return Ok(()) };
         let mut change = change(at, HistoryOp::Delete, deletion.position, &deletion.author);
         change.cause = deletion.cause;
-        self.add(change, Some(last), None)
+        let schema = self.history.schema_by(&last.row, deletion.position)?;
+        self.add(change, schema, Some(&last.row), None)
     }
 
     /// Tells whether the version before this one is wanted too.
     fn take(&mut self, version: Version) -> Result<bool> {
         self.read_bytes += version.row.json.len();
         if let Some(newer) = self.newer.take() {
-            self.add(making_of(&newer), Some(&version), Some(&newer))?;
+            self.add_making(Some(&version), &newer)?;
         }
         let is_large = self.value_bytes >= PAGE_BYTES || self.read_bytes >= READ_BYTES;
         self.has_more = self.changes.len() >= self.limit || (is_large && !self.changes.is_empty());
         if !self.has_more {
             match version.ordinal {
-                1 => self.add(making_of(&version), None, Some(&version))?,
+                1 => self.add_making(None, &version)?,
                 _ => self.newer = Some(version),
             }
         }
         Ok(self.newer.is_some())
     }
 
+    fn add_making(&mut self, old: Option<&Version>, new: &Version) -> Result<()> {
+        // A discovered row may have been written before the history began, in other columns.
+        let began = self.history.table.tracking.map_or(0, |tracking| tracking.position());
+        let schema = self.history.schema_by(&new.row, began)?;
+        self.add(making_of(new), schema, old.map(|old| &old.row), Some(&new.row))
+    }
+
     fn add(
         &mut self,
         mut change: RowChange,
-        old: Option<&Version>,
-        new: Option<&Version>,
+        schema: &Schema,
+        old: Option<&RowRecord>,
+        new: Option<&RowRecord>,
     ) -> Result<()> {
-        let [old, new] = [old, new].map(|side| side.map(|version| version.row.json.as_str()));
-        let changed = compare(self.table, old, new)?;
+        let changed = compare(self.history, schema, old, new)?;
         let size = |(name, values): (&str, &ValueChange)| {
             name.len()
                 + values.from.get().len()
@@ -229,7 +278,8 @@ impl<'a> Page<'a> {
     fn finish(mut self) -> Result<(Vec<RowChange>, Option<Time>)> {
         if let Some(oldest) = self.newer {
             let mut change = making_of(&oldest);
-            (change.previous_pruned, change.row) = (true, Some(parse(&oldest.row.json)?));
+            let row = self.history.recall(&oldest.row, self.history.table.schema())?;
+            (change.previous_pruned, change.row) = (true, Some(parse(&row)?));
             self.changes.push(change);
         }
         let before = self.changes.last().filter(|_| self.has_more).map(|last| last.at);
@@ -251,44 +301,6 @@ fn change(at: Time, op: HistoryOp, position: u64, author: &Author) -> RowChange 
     let mut change = RowChange::new(at, op, position);
     (change.origin.ip, change.origin.application) = (author.address, author.application.clone());
     change
-}
-
-/// The values that differ between two rows in the current columns. What is absent counts as null.
-fn compare(table: &Table, old: Option<&str>, new: Option<&str>) -> Result<Changed> {
-    let schema = table.schema();
-    let is_whole_row = old.is_none() || new.is_none();
-    let values = |row: Option<_>| row.map_or(Ok(Vec::new()), |row| schema.split(row));
-    let (old, new) = (values(old)?, values(new)?);
-    let mut unmatched: HashMap<_, _> = old.iter().map(|(name, json)| (&**name, *json)).collect();
-    let mut pairs = Vec::with_capacity(new.len());
-    for (name, to) in &new {
-        pairs.push((&**name, unmatched.remove(&**name).unwrap_or("null"), *to));
-    }
-    let gone = old.iter().filter(|(name, _)| unmatched.contains_key(&**name));
-    pairs.extend(gone.map(|(name, from)| (&**name, *from, "null")));
-    pairs.retain(|&(name, from, to)| {
-        let is_filler = |json| is_default_of_added_column(table, name, json);
-        from != to && !(is_whole_row && (is_filler(from) || is_filler(to)))
-    });
-    let change = |(name, from, to): (&str, &str, &str)| {
-        Ok((name.to_owned(), ValueChange::new(parse(from)?, parse(to)?)))
-    };
-    pairs.into_iter().map(change).collect()
-}
-
-/// Every version from before a column was added reads as its default, which nobody wrote.
-fn is_default_of_added_column(table: &Table, name: &str, json: &str) -> bool {
-    let schema = table.schema();
-    let first_columns = table.schema_at(1).map_or(&[][..], Schema::column_ids);
-    schema.find(name).is_some_and(|index| {
-        schema.columns()[index].default.as_deref() == Some(json)
-            && !first_columns.contains(&schema.column_ids()[index])
-    })
-}
-
-fn parse<T: DeserializeOwned>(json: &str) -> Result<T> {
-    serde_json::from_str(json)
-        .map_err(|error| Problem::unavailable(format!("a stored row is not JSON: {error}")))
 }
 
 #[cfg(test)]

@@ -50,7 +50,7 @@ impl Select {
                 continue;
             };
             let Some(clause) = select.plan.system_time() else { return Ok(select) };
-            select.versions = Versions::open(db, &select.table, clause).await?;
+            select.versions = Versions::open(db, &select.table, &select.plan, clause).await?;
             if select.versions.is_some() {
                 return Ok(select);
             }
@@ -62,7 +62,7 @@ impl Select {
         let store = &db.store;
         let (expired_through, view) = (store.head().time, store.synced_rows());
         let table = store.catalog().named(&dml.table)?.clone();
-        let plan = Plan::new(dml, &table.definition, &db.limits)?;
+        let plan = Plan::with_schemas(dml, &table.definition, table.schemas(), &db.limits)?;
         let is_settled =
             plan.system_time().is_some() || !store.has_rows_due(&view, expired_through, now)?;
         Ok(is_settled.then(|| Self {
@@ -86,20 +86,15 @@ impl Select {
         // `count(*)` is one row, to which LIMIT and OFFSET apply.
         let enough = if plan.counts() { u64::MAX } else { plan.offset.saturating_add(plan.limit) };
         let mut outcome = Ok(true);
-        while let Some(whole) = plan.ranges().get(self.range).filter(|_| *matched < enough) {
-            if let Some(versions) = &mut self.versions {
-                outcome = versions.read(&db.store, whole, deadline, |row, start, end| {
-                    examined += 1;
-                    let row = plan.candidate(&row.json, &row.row_id).during(start, end);
-                    take(plan, &row, matched, text)?;
-                    Ok(text.len() < PART_BYTES && *matched < enough)
-                });
-                self.range += usize::from(outcome == Ok(true));
-                if outcome != Ok(true) || text.len() >= PART_BYTES || Instant::now() >= deadline {
-                    break;
-                }
-                continue;
-            }
+        if let Some(versions) = self.versions.as_mut().filter(|_| *matched < enough) {
+            outcome = versions.read(&db.store, plan, deadline, |row| {
+                examined += 1;
+                take(plan, row, matched, text)?;
+                Ok(text.len() < PART_BYTES && *matched < enough)
+            });
+        }
+        let ranges = if self.versions.is_some() { &[] } else { plan.ranges() };
+        while let Some(whole) = ranges.get(self.range).filter(|_| *matched < enough) {
             let (range, mut next_key) = (self.rest.take().unwrap_or_else(|| whole.clone()), None);
             outcome = db.store.visit_rows(view, table, &range, |key, row| {
                 examined += 1;
@@ -123,8 +118,10 @@ impl Select {
             }
         }
         db.telemetry.record_rows_examined(examined);
-        outcome?;
-        self.finished = self.range >= plan.ranges().len() || *matched >= enough;
+        let has_ended = outcome?;
+        let has_ended =
+            if self.versions.is_some() { has_ended } else { self.range >= ranges.len() };
+        self.finished = has_ended || *matched >= enough;
         if self.finished {
             if plan.counts() && plan.offset == 0 && plan.limit > 0 {
                 plan.write_count(*matched, text);

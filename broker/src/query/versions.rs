@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use erstwhile_engine::{KeyRange, SystemTime};
-use erstwhile_schemas::Time;
+use erstwhile_engine::{Candidate, Plan, SystemTime};
+use erstwhile_schemas::{Problem, Time};
 
 use super::Database;
 use crate::Result;
-use crate::store::{History, Remaining, RowRecord, Store, Table, Window};
+use crate::store::{History, Remaining, Store, Table, Window};
 
 pub(super) struct Versions {
     history: History,
     window: Window,
-    /// What is left of a range that has been begun.
-    rest: Option<Remaining>,
+    /// What is left to read, last first.
+    rest: Vec<Remaining>,
 }
 
 /// The times that a clause asks about. `ALL` names none.
@@ -35,6 +35,7 @@ impl Versions {
     pub async fn open(
         db: &Database,
         table: &Arc<Table>,
+        plan: &Plan,
         clause: SystemTime,
     ) -> Result<Option<Self>> {
         let window = window(clause);
@@ -44,20 +45,51 @@ impl Versions {
             return Ok(None);
         }
         window.map_or(Ok(()), |window| history.check(window))?;
-        Ok(Some(Self { window: window.unwrap_or(history.everything()), history, rest: None }))
+        let window = window.unwrap_or(history.everything());
+        let (order, mut rest) = (plan.order_columns(), Vec::new());
+        // The plan's ranges are in the bytes of the present key, so earlier ones are read whole.
+        for generation in history.generations() {
+            let Some(until) = generation.until.filter(|until| *until > window.from) else {
+                continue;
+            };
+            let (schema, name) = (&generation.schema, table.name());
+            let key: Vec<_> =
+                schema.key_indexes().iter().map(|&it| schema.column_ids()[it]).collect();
+            // At one moment, all rows are under one key.
+            let keeps_order = window.from >= window.through && key.starts_with(&order);
+            if !order.is_empty() && !keeps_order {
+                return Err(Problem::invalid(format!(
+                    "{name} had the key ({}) until {until}, and its earlier rows come first, in \
+                     the order of that key; leave out ORDER BY, or ask only about later times",
+                    schema.key_names().join(", ")
+                )));
+            }
+            rest.push(Remaining::earlier(generation.series));
+        }
+        rest.extend(plan.ranges().iter().cloned().map(Remaining::from));
+        rest.reverse();
+        Ok(Some(Self { history, window, rest }))
     }
 
-    /// Goes on with `range` while `visit` gives true, or until `deadline`. Tells whether it came to
-    /// the end.
+    /// Goes on while `visit` gives true, or until `deadline`. Tells whether it came to the end.
     pub fn read(
         &mut self,
         store: &Store,
-        range: &KeyRange,
+        plan: &Plan,
         deadline: Instant,
-        visit: impl FnMut(&RowRecord, Time, Option<Time>) -> Result<bool>,
+        mut visit: impl FnMut(&Candidate<'_>) -> Result<bool>,
     ) -> Result<bool> {
-        let rest = self.rest.take().unwrap_or_else(|| range.clone().into());
-        self.rest = store.scan_versions(&self.history, self.window, rest, deadline, visit)?;
-        Ok(self.rest.is_none())
+        let (history, mut goes_on) = (&self.history, true);
+        while goes_on && let Some(part) = self.rest.pop() {
+            let left =
+                store.scan_versions(history, self.window, part, deadline, |row, start, end| {
+                    let recalled = plan.recall(&row.json, history.schema_of(row)?)?;
+                    goes_on = visit(&plan.version(&recalled, &row.row_id).during(start, end))?;
+                    Ok(goes_on)
+                })?;
+            self.rest.extend(left);
+            goes_on &= Instant::now() < deadline;
+        }
+        Ok(self.rest.is_empty())
     }
 }

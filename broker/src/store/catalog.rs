@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::codec::{damaged, from_json};
 use super::database::Database;
-use super::history::Tracking;
+use super::history::{SchemaChange, Tracking};
 use super::keys::Key;
 use super::sequences::Sequences;
 use super::{HistoryMode, Owner};
@@ -37,6 +37,9 @@ pub struct Table {
     /// What its last source asked for. It stays set once that is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_history: Option<HistoryMode>,
+    /// Where its schema versions began, in order, while it keeps history.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) schema_changes: Vec<SchemaChange>,
     /// Every version of its columns, from the first. Each is a record of its own.
     #[serde(skip)]
     schemas: Vec<Arc<Schema>>,
@@ -54,6 +57,11 @@ impl Table {
         &self.definition.schema
     }
 
+    /// Every version of its columns, from the first.
+    pub fn schemas(&self) -> &[Arc<Schema>] {
+        &self.schemas
+    }
+
     pub fn shared_schema_at(&self, version: u32) -> Option<&Arc<Schema>> {
         self.schemas.get(version.checked_sub(1)? as usize)
     }
@@ -67,8 +75,7 @@ impl Table {
         if definition.schema.version != self.schema().version {
             schemas.push(definition.schema.clone());
         }
-        let (sequences, owner) = (self.sequences.clone(), self.owner.clone());
-        Self { dropped_at: None, definition, schemas, sequences, owner, ..*self }
+        Self { dropped_at: None, definition, schemas, ..self.clone() }
     }
 
     pub fn dropped(&self, position: u64) -> Self {
@@ -128,6 +135,7 @@ impl Catalog {
             owner,
             last_history,
             dropped_at: None,
+            schema_changes: Vec::new(),
             definition,
             schemas,
             sequences,

@@ -57,7 +57,7 @@ use self::folder::Folder;
 use self::history::Pruning;
 pub use self::history::{
     Closed, Deletion, Export, History, Horizon, Remaining, Series, Signature, Stamp, Version,
-    Window,
+    VersionKey, Window,
 };
 pub use self::idempotency::IdempotencyKey;
 pub use self::images::ImageReader;

@@ -8,7 +8,7 @@ use super::json::{Reader, elements, slots_of};
 use super::value::Writer;
 use crate::lineage::Effect;
 use crate::types::{Type, fold};
-use crate::{Limits, Schema};
+use crate::{EncodedRow, Limits, Schema};
 use erstwhile_schemas::Problem;
 
 /// A row that has been carried into a later schema.
@@ -36,6 +36,26 @@ impl Schema {
     /// or was forgotten, stays as it was stored.
     pub fn recall(&self, row_json: &str, written_in: &Schema) -> Result<String, Problem> {
         Ok(self.carry_row(row_json, written_in, true)?.json)
+    }
+
+    /// Encodes a row that another broker has recalled in these columns. Its values need only be
+    /// JSON, since any of them may be in an earlier type.
+    pub fn encode_recalled_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Problem> {
+        let (values, others) = self.members(json)?;
+        let (mut writer, mut key_spans) = (Writer::new(limits), vec![0..0; self.key.len()]);
+        for (index, value) in values.into_iter().enumerate() {
+            writer.label(&self.columns, index);
+            let start = writer.out.len();
+            let value = value.or(self.columns[index].default.as_deref());
+            writer.value(&Type::Json, value.unwrap_or("null"), 0)?;
+            if let Some(place) = self.key_places[index] {
+                key_spans[place] = start..writer.out.len();
+            }
+        }
+        writer.others(&others)?;
+        writer.out.push('}');
+        writer.check_size()?;
+        Ok(EncodedRow { key: self.key_at(&writer.out, &key_spans, limits)?, json: writer.out })
     }
 
     fn carry_row(&self, row: &str, written_in: &Schema, keeps_stored: bool) -> Checked<Carried> {

@@ -6,13 +6,15 @@ use jiff::civil::DateTime;
 use super::time;
 use crate::types::Type;
 
-/// Whether `text` is an odd value of `ty`.
-pub(super) fn is_odd(ty: &Type, text: &str) -> bool {
-    match ty {
-        Type::Number => matches!(text, "NaN" | "Infinity" | "-Infinity"),
-        Type::Date => !text.contains(':') && Moment::odd(text).is_some(),
-        Type::Timestamp(_) => Moment::odd(text).is_some(),
-        _ => false,
+impl Type {
+    /// Whether `text` is an odd value of this type, which only a column with a source type holds.
+    pub fn has_odd_value(&self, text: &str) -> bool {
+        match self {
+            Self::Number => matches!(text, "NaN" | "Infinity" | "-Infinity"),
+            Self::Date => !text.contains(':') && Moment::odd(text).is_some(),
+            Self::Timestamp(_) => Moment::odd(text).is_some(),
+            _ => false,
+        }
     }
 }
 

@@ -9,7 +9,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 use super::fault::{Checked, Fault};
 use super::json::{self, Reader, is_number, push_string, unquote};
-use super::{number, odd, time};
+use super::{number, time};
 use crate::Limits;
 use crate::types::{Field, Fields, Type};
 use erstwhile_schemas::Problem;
@@ -297,7 +297,7 @@ fn is_odd(field: &Field, json: &str) -> bool {
     field.source_type.is_some()
         && matches!(field.ty, Type::Number | Type::Date | Type::Timestamp(_))
         && json.starts_with('"')
-        && unquote(json).is_ok_and(|text| odd::is_odd(&field.ty, &text))
+        && unquote(json).is_ok_and(|text| field.ty.has_odd_value(&text))
 }
 
 /// The offset past the closing quote of the string that `at` is in, and whether it has escapes.

@@ -6,6 +6,7 @@
 mod edit;
 mod grammar;
 mod output;
+mod past;
 mod plan;
 mod seek;
 mod temporal;
@@ -16,6 +17,7 @@ mod writes;
 use std::sync::Arc;
 
 pub(super) use grammar::statement;
+pub use past::Recalled;
 pub use plan::{Candidate, Plan};
 pub use seek::KeyRange;
 use temporal::TimeClauses;

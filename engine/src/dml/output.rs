@@ -62,7 +62,9 @@ impl Plan {
     fn name_of(&self, expr: &Expr) -> Option<&str> {
         let Expr::Path(path) = *expr else { return None };
         let inner = self.binding.steps(path).iter().skip(1).rev().find_map(Step::name);
-        inner.or(Some(self.binding.name(path)))
+        let (written, declared) = (self.binding.steps(path).first()?, self.binding.name(path));
+        // A column that is asked for by a former name is given under it.
+        inner.or(if written.is(declared) { Some(declared) } else { written.name() })
     }
 
     /// Whether it gives the number of rows that match, in place of them.

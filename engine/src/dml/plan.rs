@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use super::past::{Recalled, former_column};
 use super::seek::{KeyRange, Seek};
 use super::temporal::Times;
 use super::{Dml, Item, Verb};
@@ -34,6 +35,8 @@ pub struct Candidate<'a> {
     start: Option<Time>,
     end: Option<Time>,
     schema: &'a Schema,
+    /// Set if it is read from history.
+    recalled: Option<&'a Recalled<'a>>,
 }
 
 impl Source for Candidate<'_> {
@@ -43,8 +46,18 @@ impl Source for Candidate<'_> {
             Origin::RowStart => Ok(time(self.start)),
             Origin::RowEnd => Ok(time(self.end)),
             Origin::RowId => Ok(quote(&self.row_id.to_string()).into()),
+            Origin::Dropped(version, place) => {
+                let mut dropped = self.recalled.iter().flat_map(|recalled| &recalled.dropped);
+                Ok(dropped.find(|it| it.0 == (version, place)).map_or("null", |it| &it.1).into())
+            }
             origin => self.row.read(self.schema, origin, name).map(Cow::from),
         }
+    }
+
+    fn has_misfit(&self) -> bool {
+        self.recalled.is_some_and(|row| {
+            row.has_dropped_misfit || self.schema.encode_row(&row.json, &Limits::NONE).is_err()
+        })
     }
 }
 
@@ -67,9 +80,23 @@ impl Candidate<'_> {
 impl Plan {
     /// Refuses all that is wrong with `dml` whatever the rows are. Its parameters have been set.
     pub fn new(dml: &Arc<Dml>, table: &TableDef, limits: &Limits) -> Result<Self, Problem> {
-        let binding =
-            Binding::new(&dml.terms, &table.schema, limits, |path| place(dml, table, path));
+        Self::with_schemas(dml, table, &[], limits)
+    }
+
+    /// As [`Self::new`], given every schema that `table` has had, oldest first. A query about the
+    /// past may then use their columns' names too.
+    pub fn with_schemas(
+        dml: &Arc<Dml>,
+        table: &TableDef,
+        schemas: &[Arc<Schema>],
+        limits: &Limits,
+    ) -> Result<Self, Problem> {
         let clauses = &dml.clauses;
+        let schemas = if clauses.times.has_system_time() { schemas } else { &[] };
+        let mut binding = Binding::new(&dml.terms, &table.schema, limits, |path| {
+            place(dml, table, schemas, path)
+        });
+        binding.find_dropped(schemas);
         let times = Times::new(&clauses.times, dml.verb, table, &binding)?;
         clauses.condition.iter().try_for_each(|condition| binding.check_condition(condition))?;
         let count = |clause: &Option<Expr>, name, otherwise| {
@@ -113,7 +140,19 @@ impl Plan {
     /// Makes a stored row ready to be read.
     pub fn candidate<'a>(&'a self, json: &'a str, row_id: &'a dyn Display) -> Candidate<'a> {
         let schema = &self.binding.schema;
-        Candidate { row: LazyRow::new(json), row_id, start: None, end: None, schema }
+        Candidate {
+            row: LazyRow::new(json),
+            row_id,
+            start: None,
+            end: None,
+            schema,
+            recalled: None,
+        }
+    }
+
+    /// Makes a version from history ready to be read.
+    pub fn version<'a>(&'a self, row: &'a Recalled<'a>, row_id: &'a dyn Display) -> Candidate<'a> {
+        Candidate { recalled: Some(row), ..self.candidate(&row.json, row_id) }
     }
 
     /// Whether `WHERE` is true of `row`, and its period meets any that the statement names.
@@ -150,7 +189,7 @@ impl Plan {
     }
 
     /// The item of the output whose alias `expr` is.
-    fn aliased(&self, expr: &Expr) -> Option<&Expr> {
+    pub(super) fn aliased(&self, expr: &Expr) -> Option<&Expr> {
         let Expr::Path(path) = *expr else { return None };
         let ([name], 0) = (self.binding.steps(path), self.binding.slot(path).start) else {
             return None;
@@ -164,7 +203,7 @@ impl Plan {
 
 /// An alias alone is the whole row, unless a column has that name. Before a dot it is always the
 /// alias, whereas a column hides the table's own name.
-fn place(dml: &Dml, table: &TableDef, path: &[Step]) -> Slot {
+fn place(dml: &Dml, table: &TableDef, schemas: &[Arc<Schema>], path: &[Step]) -> Slot {
     let (schema, is_versioned) = (&*table.schema, table.versioning.is_some());
     if let ([Step::Name(name)], Some(alias)) = (path, &dml.alias)
         && path[0].is(alias)
@@ -189,6 +228,9 @@ fn place(dml: &Dml, table: &TableDef, path: &[Step]) -> Slot {
         _ if is_versioned && name.is("row_start") => Origin::RowStart,
         _ if is_versioned && name.is("row_end") => Origin::RowEnd,
         Origin::Unknown if name.is("row_start") || name.is("row_end") => Origin::Unversioned,
+        Origin::Unknown => {
+            name.name().and_then(|name| former_column(schemas, name)).unwrap_or(Origin::Unknown)
+        }
         other => other,
     };
     Slot { side: Side::Unsaid, origin, start }

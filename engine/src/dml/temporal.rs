@@ -154,6 +154,10 @@ impl TimeClauses {
         }
     }
 
+    pub fn has_system_time(&self) -> bool {
+        self.system.is_some()
+    }
+
     /// What no row that the statement applies to starts later than.
     pub fn latest_start(&self) -> Option<&Expr> {
         match &self.application.as_ref()?.1 {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::path::Step;
 use super::{Expr, Terms, Value};
-use crate::{Limits, Schema, Type};
+use crate::{Field, Limits, Schema, Type};
 use erstwhile_schemas::Problem;
 
 /// Which row a path is read from.
@@ -22,6 +22,8 @@ pub enum Side {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
     Column(usize),
+    /// A column that has been dropped: the last schema version that had it, and its place there.
+    Dropped(u32, usize),
     /// A field of a JSON collection, other than its key.
     Field,
     Row,
@@ -59,6 +61,11 @@ impl Origin {
 pub trait Source {
     /// The JSON at the origin of `slot`, which is called `name`.
     fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Problem>;
+
+    /// Whether it has a value in a type that its column no longer has, as a row in history may.
+    fn has_misfit(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +74,8 @@ pub struct Binding {
     /// One for each path.
     slots: Vec<Slot>,
     pub schema: Arc<Schema>,
+    /// The dropped columns that paths begin at, each by its last schema and its place there.
+    pub dropped: Vec<(Arc<Schema>, usize)>,
     pub limits: Limits,
 }
 
@@ -78,7 +87,29 @@ impl Binding {
         place: impl Fn(&[Step]) -> Slot,
     ) -> Self {
         let slots = terms.paths.iter().map(|path| place(path)).collect();
-        Self { terms: terms.clone(), slots, schema: schema.clone(), limits: *limits }
+        Self {
+            terms: terms.clone(),
+            slots,
+            schema: schema.clone(),
+            dropped: Vec::new(),
+            limits: *limits,
+        }
+    }
+
+    /// Looks up, among `schemas`, the dropped columns that its paths begin at.
+    pub fn find_dropped(&mut self, schemas: &[Arc<Schema>]) {
+        for slot in &self.slots {
+            let Origin::Dropped(version, place) = slot.origin else { continue };
+            if self.dropped_column(version, place).is_none() {
+                let schema = schemas.iter().find(|schema| schema.version == version);
+                self.dropped.extend(schema.map(|schema| (schema.clone(), place)));
+            }
+        }
+    }
+
+    fn dropped_column(&self, version: u32, place: usize) -> Option<&Field> {
+        let found = self.dropped.iter().find(|it| (it.0.version, it.1) == (version, place));
+        found.map(|(schema, _)| &schema.columns()[place])
     }
 
     pub fn slot(&self, path: usize) -> Slot {
@@ -119,6 +150,7 @@ impl Binding {
     pub fn origin_type(&self, path: usize) -> Option<&Type> {
         match self.slots[path].origin {
             Origin::Column(index) => Some(&self.schema.columns()[index].ty),
+            Origin::Dropped(version, place) => Some(&self.dropped_column(version, place)?.ty),
             Origin::RowId | Origin::Op => Some(&Type::String),
             Origin::RowStart | Origin::RowEnd => Some(&Type::Timestamp(6)),
             _ => None,

@@ -7,7 +7,7 @@ use super::number::Operator;
 use super::{Binding, Case, Comparison, Expr, Function, Number, Source, Value, cast, like, path};
 use crate::Type;
 use crate::codec::quote;
-use erstwhile_schemas::Problem;
+use erstwhile_schemas::{ErrorCode, Problem};
 
 type Evaluated<T> = Result<T, Problem>;
 
@@ -50,7 +50,7 @@ impl<'a> Scope<'a> {
         match self.value(expr)? {
             Value::Null => Ok(None),
             Value::Boolean(truth) => Ok(Some(truth)),
-            other => Err(expected("true or false", &other)),
+            other => self.excuse(expected("true or false", &other)).map(|()| None),
         }
     }
 
@@ -82,9 +82,17 @@ impl<'a> Scope<'a> {
             Expr::Array(elements) => self.array(elements),
             Expr::Object(members) => self.object(members),
             _ => self.predicate(expr).map(|truth| truth.map_or(Value::Null, Value::Boolean)),
-        }?;
+        };
+        let value = value.or_else(|problem| self.excuse(problem).map(|()| Value::Null))?;
         self.spend(value.weight())?;
         Ok(value)
+    }
+
+    /// What cannot be worked out for a row with a value of an earlier type is null, and no error.
+    #[cold]
+    fn excuse(&self, problem: Problem) -> Evaluated<()> {
+        let has_misfit = || self.source.is_some_and(Source::has_misfit);
+        if problem.code == ErrorCode::Invalid && has_misfit() { Ok(()) } else { Err(problem) }
     }
 
     fn predicate(&self, expr: &'a Expr) -> Evaluated<Option<bool>> {

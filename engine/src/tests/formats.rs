@@ -134,3 +134,40 @@ fn the_stored_row_is_pinned() {
     assert_eq!(row.key.json, "{\"s\":\"A/\\n\\u001f\x7f\",\"Id\":1}");
     assert_eq!(row.key.bytes, b"A/\n\x1f\x7f\0\x01\x03\x80\0\0\x011\0");
 }
+
+#[test]
+fn the_stored_form_of_a_migration_is_pinned() {
+    let edits = "(CONVERT a STRING SOURCE TYPE 'text', FORGET a, ADD b LONG BACKFILL '7', \
+                 PRIMARY KEY (b))";
+    let table = alter(&table("a LONG"), edits).unwrap();
+    let stored = concat!(
+        r#"{"name":"t","schema":{"version":2,"columns":[{"id":1,"name":"id","type":"INTEGER"},"#,
+        r#"{"id":2,"name":"a","type":"STRING","source_type":"text"},"#,
+        r#"{"id":3,"name":"b","type":"LONG","not_null":true}],"key":[3],"revisions":["#,
+        r#"{"column":2,"version":2,"effect":{"convert":{"from":{"type":"LONG"},"#,
+        r#""to":{"type":"STRING","source_type":"text"}}}},"#,
+        r#"{"column":2,"version":2,"effect":"forget"},"#,
+        r#"{"column":3,"version":2,"effect":{"backfill":"7"}}],"key_version":2},"#,
+        r#""next_column_id":4}"#,
+    );
+    assert_eq!(serde_json::to_string(&table).unwrap(), stored);
+    assert_eq!(serde_json::from_str::<TableDef>(stored).unwrap(), table);
+}
+
+#[test]
+fn the_key_bytes_of_odd_values_are_pinned() {
+    for (ty, value, bytes) in [
+        ("NUMBER", "-Infinity", &[0][..]),
+        ("NUMBER", "Infinity", &[4]),
+        ("NUMBER", "NaN", &[5]),
+        ("DATE", "-infinity", &[0, 0, 0]),
+        ("DATE", "0001-02-03 BC", &[0, 0, 1, 0x7f, 0xff, 0xff, 0xff, 2, 3]),
+        ("DATE", "0000-00-00", &[0, 0, 1, 0x80, 0, 0, 0, 0, 0]),
+        ("DATE", "2020-02-31", &[7, 0xe4, 2, 31]),
+        ("TIMESTAMP", "10000-01-02 03:04:05", &[0x28, 0, 0, 0x27, 0x10, 1, 2, 3, 4, 5, 0, 0, 0, 0]),
+        ("TIMESTAMP", "infinity", &[0x29]),
+    ] {
+        let schema = keyed_by(&format!("{ty} SOURCE TYPE 'x'")).schema;
+        assert_eq!(schema.key_from_text(&[value.into()], &limits()).unwrap().bytes, bytes);
+    }
+}

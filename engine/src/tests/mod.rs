@@ -3,6 +3,7 @@
 mod collections;
 mod formats;
 mod generated;
+mod migrations;
 mod nested;
 mod patches;
 pub(super) mod properties;

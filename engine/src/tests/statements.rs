@@ -108,7 +108,7 @@ fn bad_statements_say_what_is_wrong() {
         ("DROP TABLE a; DROP TABLE b", "expected the end of the statement"),
         ("DROP TABLE \"a\"", "expected a table name"),
         ("DROP TABLE a /*/", "an unclosed comment"),
-        ("ALTER TABLE t ADD a LONG", "expected (ADD ...), (DROP ...), (MODIFY ...), USING TTL"),
+        ("ALTER TABLE t ADD a LONG", "expected (ADD ...), (DROP ...), (MODIFY ...), RENAME COLUMN"),
         ("ALTER TABLE t ENABLE IMAGE", "expected BEFORE IMAGE"),
         ("ALTER TABLE t USING TTL 1.5 DAYS", "a whole number"),
         ("ALTER TABLE t USING TTL 1 WEEKS", "SECONDS, MINUTES, HOURS or DAYS"),

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use anyhow::{Result, bail, ensure};
+use erstwhile_engine::Type;
 use erstwhile_sdk::TableInfo;
 
 use super::input::{excerpt, loose};
@@ -35,6 +36,8 @@ pub struct Column {
     pub takes_null: bool,
     /// Whether its type came from the file, so that the user has not asked for any value to change.
     pub is_inferred: bool,
+    /// Whether it has a source type, and so holds values such as `NaN` and `infinity`.
+    holds_odd_values: bool,
     pub evidence: Evidence,
 }
 
@@ -42,7 +45,18 @@ impl Column {
     fn new(name: &str, kind: Kind, takes_null: bool, is_inferred: bool) -> Self {
         let label = format!("{}:", serde_json::Value::from(name));
         let (name, evidence) = (name.to_owned(), Evidence::default());
-        Self { name, label, kind, takes_null, is_inferred, evidence }
+        Self { name, label, kind, takes_null, is_inferred, holds_odd_values: false, evidence }
+    }
+
+    /// Whether `text` is an odd value that the column holds just as it is spelled.
+    pub fn takes_as_odd(&self, text: &str) -> bool {
+        self.holds_odd_values
+            && match self.kind {
+                Kind::Exact => Type::Number.has_odd_value(text),
+                Kind::Date => Type::Date.has_odd_value(text),
+                Kind::Timestamp => Type::Timestamp(9).has_odd_value(text),
+                _ => false,
+            }
     }
 }
 
@@ -75,7 +89,10 @@ impl Columns {
             (Vec::new(), HashMap::new(), HashMap::new());
         for (index, column) in table.columns.iter().enumerate() {
             let takes_null = column.nullable && column.generated.is_none();
-            list.push(Column::new(&column.name, Kind::of(column), takes_null, is_inferred));
+            list.push(Column {
+                holds_odd_values: column.source_type.is_some(),
+                ..Column::new(&column.name, Kind::of(column), takes_null, is_inferred)
+            });
             by_name.insert(column.name.to_lowercase(), index);
             by_loose_name
                 .entry(loose(&column.name))

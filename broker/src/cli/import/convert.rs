@@ -159,6 +159,7 @@ impl Converter {
         let (kind, trimmed) = (column.kind, text.trim());
         let json = match kind {
             Kind::Text => None,
+            _ if column.takes_as_odd(text) => None,
             Kind::Json | Kind::Nested => match serde_json::from_str::<&RawValue>(text) {
                 Ok(json) => Some(json.get()),
                 Err(_) if kind == Kind::Json && !trimmed.starts_with(['{', '[']) => None,

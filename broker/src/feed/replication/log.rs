@@ -75,7 +75,7 @@ impl Log {
             let table = &**catalog.by_id(*id)?;
             if let Some(tracking) = table.tracking {
                 tracking.check_copied(table)?;
-                if tracking.is_imported() && tracking.series(table).position > self.position {
+                if tracking.is_imported() && tracking.position() > self.position {
                     return Err(copied_afresh(table));
                 }
             }

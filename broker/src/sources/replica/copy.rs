@@ -178,7 +178,7 @@ impl Import {
             self.target = Some(target.clone());
         }
         let (schema, limits) = (table.schema(), &link.broker().config.limits);
-        let encoded = schema.encode_copied_row(ended.row.get(), limits)?;
+        let encoded = schema.encode_recalled_row(ended.row.get(), limits)?;
         // The source's positions mean nothing here.
         let (position, cause) = (tracking.series(table).position, ended.cause);
         let deletion = |by| Deletion { position, author: signature(by), cause };

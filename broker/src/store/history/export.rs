@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// Some of the retained versions that have ended, by key and then by time, and where the next
-    /// page begins. The first begins at no bytes.
+    /// page begins. The first begins at no bytes. They are recalled in the current schema.
     pub fn ended_versions(
         &self,
         history: &History,
@@ -58,6 +58,7 @@ impl Store {
     ) -> Result<(Vec<Version>, Option<Vec<u8>>)> {
         let (first, end) =
             (Key::Versions(history.series, from), Key::Versions(history.series.next(), &[]));
+        let (schema, retained_from) = (history.table.schema(), history.horizon().retained_from);
         let (mut versions, mut seen, mut bytes, mut next) = (Vec::new(), 0, 0, None);
         self.db.scan_in(history.view.inner(), first, end, |key, value| {
             let (row_key, ended_at) = Series::split_version_key(key)?;
@@ -66,8 +67,11 @@ impl Store {
                 return Ok(false);
             }
             (seen, bytes) = (seen + 1, bytes + value.len());
-            if ended_at > history.retained_from {
-                versions.push(history.closed_version(Closed::decode(ended_at, value)?)?);
+            if ended_at > retained_from {
+                let mut closed = Closed::decode(ended_at, value)?;
+                closed.row.json = history.recall(&closed.row, schema)?.into_owned();
+                closed.row.schema_version = schema.version;
+                versions.push(history.closed_version(closed)?);
             }
             Ok(true)
         })?;
@@ -76,8 +80,11 @@ impl Store {
 }
 
 impl History {
+    /// A copy has only the present key, so its history begins no earlier than that did.
     pub fn horizon(&self) -> Horizon {
         let Self { tracked_since, retained_from, .. } = *self;
+        let rekeyed_at = self.generations.iter().filter_map(|generation| generation.until).max();
+        let retained_from = rekeyed_at.map_or(retained_from, |at| at.min(self.complete_through));
         // While a first copy goes on, all that is known so far was discovered.
         let until = self.table.tracking.and_then(|tracking| tracking.discovered_until);
         let discovered_until = until.map(|until| until.0.min(self.complete_through));

@@ -2,7 +2,7 @@
 
 use erstwhile_schemas::Time;
 
-use super::{Closed, END_OF_TIME, History, Series, Version, just_after};
+use super::{Closed, END_OF_TIME, History, Series, Version, VersionKey, just_after};
 use crate::Result;
 use crate::store::database::read_error;
 use crate::store::keys::Key;
@@ -17,12 +17,13 @@ impl Store {
     pub fn visit_versions(
         &self,
         history: &History,
-        key: &[u8],
+        key: &VersionKey,
         ended_by: Option<Time>,
         mut visit: impl FnMut(Version) -> Result<bool>,
     ) -> Result<()> {
-        let (series, view) = (history.series, history.view.inner());
+        let (series, key, view) = (key.series, &*key.bytes, history.view.inner());
         if ended_by.is_none()
+            && series == history.series
             && let Some(value) = self.db.get_in(view, Key::Row(series.table, key))?
             && !visit(history.current_version(RowRecord::decode(&value)?)?)?
         {
@@ -51,7 +52,7 @@ impl Store {
     pub fn newest_version(
         &self,
         history: &History,
-        key: &[u8],
+        key: &VersionKey,
         ended_by: Option<Time>,
     ) -> Result<Option<Version>> {
         let mut newest = None;
@@ -67,7 +68,7 @@ impl Store {
     pub fn earlier_row_ids(
         &self,
         history: &History,
-        key: &[u8],
+        key: &VersionKey,
         mut inserted_at: Time,
         limit: usize,
     ) -> Result<Vec<RowId>> {

@@ -7,6 +7,7 @@
 //!   pruned.
 
 mod export;
+mod generations;
 mod keyed;
 mod prune;
 mod row_ids;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 use erstwhile_schemas::{ErrorCode, Problem, Time};
 
 pub use self::export::Export;
+pub use self::generations::{Generation, SchemaChange, VersionKey};
 use self::prune::Lease;
 pub(super) use self::prune::{Cuts, Pruning};
 pub use self::scan::{Remaining, Window};
@@ -40,9 +42,11 @@ pub struct History {
     pub retained_from: Time,
     /// Every change up to this time is in it.
     pub complete_through: Time,
+    /// That of the present key.
     series: Series,
+    generations: Vec<Generation>,
     view: RowView,
-    _lease: Lease,
+    _leases: Vec<Lease>,
 }
 
 impl Store {
@@ -84,8 +88,11 @@ impl Store {
         }
         let complete_through = reached.max(tracking.floor);
         let retained_from = tracking.retained_from(&table, complete_through);
+        let mut generations = tracking.generations(&table);
+        generations.retain(|it| it.until.is_none_or(|until| until > retained_from));
         Ok(Some(History {
-            _lease: pruning.lease(series, retained_from),
+            _leases: generations.iter().map(|it| pruning.lease(it.series, retained_from)).collect(),
+            generations,
             tracked_since: tracking.since,
             table,
             retained_from,

@@ -15,7 +15,7 @@ use rocksdb::compaction_filter::CompactionFilter;
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
 use rocksdb::{CompactionDecision, WriteBatch};
 
-use super::{END_OF_TIME, Series, row_ids};
+use super::{END_OF_TIME, Series, Tracking, row_ids};
 use crate::Result;
 use crate::store::codec::{damaged, from_json};
 use crate::store::database::Database;
@@ -127,7 +127,8 @@ impl Kept {
     fn plan(&self, store: &Store, catalog: &Catalog, series: Series, time: Time) -> (Time, bool) {
         let leased = self.leases.iter().filter_map(|lease| Some(*lease.upgrade()?)).min();
         let present = catalog.by_id(series.table).ok().and_then(|table| {
-            Some((table, table.tracking.filter(|tracking| tracking.position == series.position)?))
+            let has_it = |it: &Tracking| it.generations(table).iter().any(|it| it.series == series);
+            Some((table, table.tracking.filter(has_it)?))
         });
         let Some((table, tracking)) = present else {
             return (leased.unwrap_or(END_OF_TIME), leased.is_none());

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use erstwhile_engine::KeyRange;
 use erstwhile_schemas::{Problem, Time};
 
-use super::{History, Series};
+use super::{History, Series, VersionKey};
 use crate::Result;
 use crate::store::codec::{Decoder, Encode, VERSION, damaged};
 use crate::store::keys::Key;
@@ -26,7 +26,7 @@ const DELETED: u8 = 1;
 
 /// Where a row's versions are.
 pub struct IndexedRow {
-    pub key: Vec<u8>,
+    pub key: VersionKey,
     /// The end of its last version, unless it lives.
     pub deleted_at: Option<Time>,
 }
@@ -96,19 +96,20 @@ impl Store {
 
     /// `None` if the table has no retained version of such a row.
     pub fn find_row(&self, history: &History, id: RowId) -> Result<Option<IndexedRow>> {
-        let (series, view) = (history.series, history.view.inner());
-        if let Some(value) = self.db.get_in(view, Key::RowId(series, id))? {
+        let view = history.view.inner();
+        for series in history.generations.iter().rev().map(|generation| generation.series) {
+            let Some(value) = self.db.get_in(view, Key::RowId(series, id))? else { continue };
             let entry = decode(&value).ok_or_else(|| damaged("a row's id cannot be decoded"))?;
             let is_retained = entry.0.is_none_or(|time| time > history.retained_from);
-            return Ok(
-                is_retained.then(|| IndexedRow { key: entry.1.to_vec(), deleted_at: entry.0 })
-            );
+            let key = VersionKey { series, bytes: entry.1.to_vec() };
+            return Ok(is_retained.then_some(IndexedRow { key, deleted_at: entry.0 }));
         }
+        let series = history.series;
         let Some(rest) = self.db.get_in(view, Key::Discovery(series))? else { return Ok(None) };
         let (deadline, mut found) = (Instant::now() + SEARCH_TIME, None);
         let ended =
             self.visit_rows(&history.view, &history.table, &undiscovered(&rest)?, |key, row| {
-                found = (row.row_id == id).then(|| key.to_vec());
+                found = (row.row_id == id).then(|| VersionKey { series, bytes: key.to_vec() });
                 Ok(found.is_none() && Instant::now() < deadline)
             })?;
         if found.is_none() && !ended {

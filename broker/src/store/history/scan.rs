@@ -33,26 +33,36 @@ pub struct Remaining {
     range: KeyRange,
     /// Set if `range.from` is a whole key. Its versions that ended by this time have been read.
     read_through: Option<Time>,
+    /// Set if it lies in an earlier generation, which has no current rows.
+    earlier: Option<Series>,
+}
+
+impl Remaining {
+    /// The whole of an earlier generation.
+    pub fn earlier(series: Series) -> Self {
+        Self { earlier: Some(series), ..KeyRange::default().into() }
+    }
 }
 
 impl From<KeyRange> for Remaining {
     fn from(range: KeyRange) -> Self {
-        Self { read_through: range.is_one_key.then(Time::default), range }
+        Self { read_through: range.is_one_key.then(Time::default), range, earlier: None }
     }
 }
 
 impl Store {
-    /// Gives `visit` each row, in the current schema, with its start and its end. It pauses when
+    /// Gives `visit` each row, as it is stored, with its start and its end. It pauses when
     /// `visit` gives false or at `deadline`, and then returns what is left.
     pub fn scan_versions(
         &self,
         history: &History,
         window: Window,
-        Remaining { range, read_through }: Remaining,
+        Remaining { range, read_through, earlier }: Remaining,
         deadline: Instant,
         mut visit: impl FnMut(&RowRecord, Time, Option<Time>) -> Result<bool>,
     ) -> Result<Option<Remaining>> {
-        let (table, series, view) = (&*history.table, history.series, history.view.inner());
+        let (table, series, view) =
+            (&*history.table, earlier.unwrap_or(history.series), history.view.inner());
         let ends_after = window.from.max(history.retained_from);
         let to = if range.is_one_key { Some([&*range.from, &[0]].concat()) } else { range.to };
         if window.is_empty() || to.as_ref().is_some_and(|to| *to <= range.from) {
@@ -60,7 +70,9 @@ impl Store {
         }
         let rows_end = to.as_ref().map_or(Key::Row(table.id + 1, &[]), |to| Key::Row(table.id, to));
         let mut rows = self.db.records_in(view, Key::Row(table.id, &range.from), rows_end);
-        rows.seek_to_first();
+        if earlier.is_none() {
+            rows.seek_to_first();
+        }
         // A bound may be a whole key and more, and so cannot be compared with a key and a time.
         let [first, end] = [series, series.next()].map(|series| Key::Versions(series, &[]));
         let mut closed = self.db.records_in(view, first, end);
@@ -68,12 +80,11 @@ impl Store {
             Some(time) => series.version_key(&range.from, just_after(time.max(ends_after))),
             None => Key::Versions(series, &range.from).encode(),
         });
-        let mut offer = |mut row: RowRecord, end: Option<Time>| -> Result<(bool, bool)> {
+        let mut offer = |row: RowRecord, end: Option<Time>| -> Result<(bool, bool)> {
             let start = row.started_at(table).unwrap_or(history.tracked_since);
             if start > window.through {
                 return Ok((true, true));
             }
-            row.upgrade(table)?;
             let is_last = end.is_none_or(|end| end > window.through);
             Ok((is_last, visit(&row, start, end)?))
         };
@@ -117,7 +128,7 @@ impl Store {
             if !goes_on || Instant::now() >= deadline {
                 key.extend(reached.is_none().then_some(0));
                 let range = KeyRange { from: key, to, is_one_key: range.is_one_key };
-                return Ok(Some(Remaining { range, read_through: reached }));
+                return Ok(Some(Remaining { range, read_through: reached, earlier }));
             }
             skip_to(
                 &mut closed,

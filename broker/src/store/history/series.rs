@@ -1,9 +1,9 @@
-//! A series is one unbroken run of a table's history. Here it begins, grows and ends.
+//! A series is one unbroken run of a table's history, under one key. Here it begins, grows and ends.
 
 use erstwhile_schemas::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use super::{Closed, END_OF_TIME};
+use super::{Closed, END_OF_TIME, SchemaChange};
 use crate::Result;
 use crate::store::codec::{Decoder, Encode, damaged};
 use crate::store::database::Family;
@@ -52,7 +52,7 @@ impl Series {
     }
 }
 
-/// What the catalog knows of a table's present series.
+/// What the catalog knows of a table's present history.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Tracking {
     /// The position of the DDL that began it.
@@ -83,8 +83,9 @@ impl Tracking {
         time == self.since || self.discovered_until.is_some_and(|until| time <= until.0)
     }
 
-    pub fn series(self, table: &Table) -> Series {
-        Series { table: table.id, position: self.position }
+    /// The position of the DDL that began the history.
+    pub fn position(self) -> u64 {
+        self.position
     }
 
     /// The earliest time that is retained once the log has reached `time`. It follows from what is
@@ -123,6 +124,7 @@ impl Batch<'_> {
         let is_wanted = table.definition.versioning.is_some() && table.dropped_at.is_none();
         table.tracking = match earlier.and_then(|earlier| Some((earlier, earlier.tracking?))) {
             Some((earlier, tracking)) if is_wanted => {
+                self.note_schema(earlier, table, tracking, time)?;
                 let time = store.system_time(earlier, time);
                 let discovered_until = table.tracking.unwrap_or(tracking).discovered_until;
                 Some(Tracking {
@@ -133,6 +135,7 @@ impl Batch<'_> {
             }
             Some((earlier, tracking)) => {
                 store.db.delete(&mut self.writes, Key::Discovery(tracking.series(earlier)));
+                table.schema_changes.clear();
                 None
             }
             None if is_wanted => {
@@ -140,15 +143,44 @@ impl Batch<'_> {
                 let tracking =
                     Tracking { position, since: time, floor: time, copying, ..Tracking::default() };
                 let series = tracking.series(table);
-                store.db.put_json(&mut self.writes, Key::Freed(series), &time.unix_micros())?;
+                self.open_series(series, time)?;
+                let version = table.schema().version;
+                let first = SchemaChange { version, position, committed_at: time };
+                table.schema_changes = Vec::from_iter((version > 1).then_some(first));
                 if earlier.is_some() {
                     self.discover_from(series, &[]);
                 }
-                store.pruning.lock().begin(series, time);
                 Some(tracking)
             }
             None => None,
         };
+        Ok(())
+    }
+
+    /// Records where the table's new schema begins, if it has one. A new key begins a new series.
+    fn note_schema(
+        &mut self,
+        earlier: &Table,
+        table: &mut Table,
+        tracking: Tracking,
+        committed_at: Time,
+    ) -> Result<()> {
+        let (version, position) = (table.schema().version, self.next_position());
+        if version == earlier.schema().version {
+            return Ok(());
+        }
+        table.schema_changes.push(SchemaChange { version, position, committed_at });
+        if table.schema().key_version() != version {
+            return Ok(());
+        }
+        self.store.db.delete(&mut self.writes, Key::Discovery(tracking.series(earlier)));
+        self.open_series(tracking.series(table), tracking.floor)
+    }
+
+    /// Tells pruning of a series that has no version which ended by `floor`.
+    pub(super) fn open_series(&mut self, series: Series, floor: Time) -> Result<()> {
+        self.store.db.put_json(&mut self.writes, Key::Freed(series), &floor.unix_micros())?;
+        self.store.pruning.lock().begin(series, floor);
         Ok(())
     }
 

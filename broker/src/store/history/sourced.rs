@@ -162,9 +162,7 @@ impl Batch<'_> {
     }
 
     fn set_series(&mut self, table: &mut Table, tracking: Tracking) -> Result<()> {
-        let (series, floor) = (tracking.series(table), tracking.floor);
-        self.store.db.put_json(&mut self.writes, Key::Freed(series), &floor.unix_micros())?;
-        self.store.pruning.lock().begin(series, floor);
+        self.open_series(tracking.series(table), tracking.floor)?;
         table.tracking = Some(tracking);
         Ok(())
     }

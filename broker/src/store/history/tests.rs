@@ -3,10 +3,23 @@ use std::time::Instant;
 use erstwhile_engine::KeyRange;
 use serde_json::{Value, json};
 
-use super::{History, Remaining};
+use super::{History, Remaining, Series};
 use crate::app::janitor;
-use crate::store::RowId;
+use crate::store::keys::Key;
+use crate::store::{RowId, Store};
 use crate::testing::TestBroker;
+
+impl Store {
+    /// How many ended versions are on disk, of all tables.
+    pub fn stored_versions(&self) -> usize {
+        let mut count = 0;
+        let scanned = self.db.scan(Key::Versions(Series::default(), &[]), |_, _| {
+            count += 1;
+            Ok(true)
+        });
+        scanned.map(|_| count).unwrap()
+    }
+}
 
 /// Its clock stands still until it is moved.
 fn broker(options: &str) -> TestBroker {

@@ -148,7 +148,7 @@ impl Closed {
 /// A row as it was from one commit to another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Version {
-    /// In the table's current schema.
+    /// In its own schema. [`History::recall`] reads it in a later one.
     pub row: RowRecord,
     pub started_at: Time,
     /// The position of the change that made it, or of the DDL that discovered it.
@@ -173,15 +173,15 @@ impl History {
         self.table.tracking.is_some_and(|tracking| tracking.discovers(time))
     }
 
-    pub fn current_version(&self, mut row: RowRecord) -> Result<Version> {
-        row.upgrade(&self.table)?;
+    pub fn current_version(&self, row: RowRecord) -> Result<Version> {
+        let began = self.table.tracking.map_or(0, |tracking| tracking.position);
         let (stamp, since) = (row.stamp_in(&self.table), self.tracked_since);
         let discovered =
             stamp.is_none_or(|stamp| stamp.ordinal == 1 && self.discovers(stamp.started_at));
         let signed = stamp.filter(|_| !discovered);
         Ok(Version {
             started_at: stamp.map_or(since, |stamp| stamp.started_at),
-            position: row.version.max(self.series.position),
+            position: row.version.max(began),
             author: signed.map(|stamp| stamp.by.author()).transpose()?.unwrap_or_default(),
             discovered,
             ordinal: stamp.map_or(1, |stamp| stamp.ordinal),

@@ -346,3 +346,21 @@ async fn a_failed_export_leaves_the_file_as_it_was() {
     assert_eq!(desk.read("t.csv"), CLEAN);
     assert_eq!(std::fs::read_dir(&desk.folder).unwrap().count(), 2);
 }
+
+#[tokio::test]
+async fn odd_values_survive_an_export_and_an_import_in_every_format() {
+    let columns = "(id LONG, n NUMBER SOURCE TYPE 'numeric', d DATE SOURCE TYPE 'date', \
+                   at TIMESTAMP(0) SOURCE TYPE 'timestamp', PRIMARY KEY (id))";
+    let rows = r#"{"id":1,"n":"NaN","d":"infinity","at":"0044-03-15 12:00:00+00 BC"}
+{"id":2,"n":"-Infinity","d":"0000-00-00","at":"-infinity"}
+{"id":3,"n":1.5,"d":"2026-01-02","at":"2020-00-00T00:00:00Z"}
+"#;
+    let desk = Desk::with(columns).await;
+    desk.import("t", rows).await.ok();
+    for format in ["jsonl", "json", "csv", "tsv"] {
+        desk.broker.sql(&format!("CREATE TABLE {format} {columns}")).await;
+        let file = desk.run(&format!("export t --format {format}")).await.ok();
+        desk.import(format, file).await.ok();
+        assert_eq!(desk.export(format).await, rows, "{format}");
+    }
+}

@@ -167,7 +167,7 @@ async fn a_change_of_columns_is_nobodys_change_and_moves_no_value() {
         {"id": gone(1.into()), "b": gone("b2".into()), "c": gone("c1".into()), "a": gone("a2".into())},
         {"c": {"from": "c0", "to": "c1"}, "a": {"from": null, "to": "a2"}},
         {"b": {"from": "b1", "to": "b2"}},
-        {"id": {"from": null, "to": 1}, "b": {"from": null, "to": "b1"}},
+        {"id": {"from": null, "to": 1}, "a": {"from": null, "to": "a1"}, "b": {"from": null, "to": "b1"}},
     ]);
     assert_eq!(of_changes(&history(&broker, "key=1").await, "/changed"), expected);
 }
