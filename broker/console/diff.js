@@ -4,7 +4,8 @@
 import { quote, stringify } from "./json.js";
 
 /**
- * Each side is JSON text, or undefined where the path does not exist.
+ * Each side is JSON text, or undefined where the path does not exist. An old value that is not
+ * known is the bare word "unknown".
  * @typedef {{ path: string, from: string | undefined, to: string | undefined }} Difference
  */
 
@@ -12,12 +13,18 @@ import { quote, stringify } from "./json.js";
  * @param {Map<string, Json>} before
  * @param {Map<string, Json>} after
  * @param {Map<string, Json>} key its columns are left out
+ * @param {string[]} [unknown] the columns whose old values are not known
  */
-export function differences(before, after, key) {
+export function differences(before, after, key, unknown = []) {
   /** @type {Difference[]} */
   const found = [];
   for (const name of names(before, after)) {
     const [from, to] = [before.get(name), after.get(name)];
+    if (unknown.includes(name)) {
+      const text = to === undefined ? to : stringify(to);
+      found.push({ path: step("", name), from: "unknown", to: text });
+      continue;
+    }
     // The null columns of a row that comes or goes say nothing.
     const isBlank = (from ?? to ?? null) === null && (before.size === 0 || after.size === 0);
     if (!key.has(name) && !isBlank) compare(step("", name), from, to, found);

@@ -31,7 +31,8 @@ export function entry(change, text, tables) {
   const { op, tx, origin, row_id } = change;
   const exact = parse(text);
   const key = members(exact, "key");
-  const found = differences(members(exact, "before"), members(exact, "after"), key);
+  const [before, after] = [members(exact, "before"), members(exact, "after")];
+  const found = differences(before, after, key, change.unknown_before);
   const hasHistory = tables.some(
     ({ name, system_versioning }) => name === change.table && system_versioning.enabled,
   );

@@ -66,6 +66,7 @@ export interface RowEvent {
   table: string;
   op: string;
   before_state: string;
+  unknown_before?: string[];
   committed_at: string;
   row_id: string;
   tx: { index: number; size: number } | null;

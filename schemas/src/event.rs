@@ -23,6 +23,10 @@ pub struct Event {
     pub before: Option<Row>,
     /// Whether there is an old row, or why not.
     pub before_state: BeforeState,
+    /// The columns whose old values are not known, because a migration at the table's source did not
+    /// tell them. `before` has null for each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unknown_before: Vec<String>,
     /// The whole new row; null for a delete.
     pub after: Option<Row>,
     /// When the transaction was committed.
@@ -83,7 +87,7 @@ crate::wire_enum! {
         Ttl = "ttl",
         /// A scan of the table's source found the difference.
         Scan = "scan",
-        /// The table's source lost its place, and a comparison found the difference.
+        /// The table's source lost its place or was migrated, and a comparison gave the row.
         Resync = "resync",
         /// A cause from a newer broker.
         #[serde(other)]

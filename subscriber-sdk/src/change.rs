@@ -15,8 +15,11 @@ use crate::stream::Receipt;
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Before<'a, T> {
-    /// The whole old row.
+    /// The whole old row. It has null for each column in [`Change::unknown_before`].
     Present(&'a T),
+    /// Some old values are not known, and `T` does not take null for them.
+    /// [`Change::unknown_before`] names them, and [`Change::changed_fields`] still works.
+    Incomplete,
     /// There was no old row: the change is an insert, or a row of a snapshot.
     None,
     /// The table had images off when the change was committed.
@@ -51,8 +54,10 @@ impl<T> Copy for Before<'_, T> {}
 pub struct FieldChange<'a> {
     /// The column's name.
     pub name: Cow<'a, str>,
-    /// The old value's JSON text, with every digit; `None` in an insert.
+    /// The old value's JSON text, with every digit; `None` in an insert, or if it is not known.
     pub old: Option<&'a str>,
+    /// Whether the old value is not known, so that the column may not have changed at all.
+    pub is_old_unknown: bool,
     /// The new value's JSON text, with every digit; `None` in a delete.
     pub new: Option<&'a str>,
 }
@@ -74,6 +79,8 @@ struct TypedEvent<T> {
     key: Row,
     before: Option<T>,
     before_state: BeforeState,
+    #[serde(default)]
+    unknown_before: Vec<String>,
     after: Option<T>,
     committed_at: Time,
     row_id: String,
@@ -89,10 +96,13 @@ struct TypedEvent<T> {
 impl<T: DeserializeOwned> Change<T> {
     pub(crate) fn decode(text: &[u8]) -> serde_json::Result<Self> {
         let json = std::str::from_utf8(text).map_err(de::Error::custom)?;
-        let event: TypedEvent<T> = serde_json::from_str(json)?;
-        if event.before_state == BeforeState::Present && event.before.is_none() {
-            return Err(de::Error::missing_field("before"));
-        }
+        let event = match serde_json::from_str::<TypedEvent<T>>(json) {
+            Ok(event) if event.before_state == BeforeState::Present && event.before.is_none() => {
+                return Err(de::Error::missing_field("before"));
+            }
+            Ok(event) => event,
+            Err(error) => serde_json::from_str(&without_incomplete_row(json).ok_or(error)?)?,
+        };
         Ok(Self { event, json: json.into(), receipt: Receipt::default() })
     }
 
@@ -101,11 +111,20 @@ impl<T: DeserializeOwned> Change<T> {
     }
 }
 
+/// The event with no `before`, if some of the values in that are not known.
+fn without_incomplete_row(json: &str) -> Option<String> {
+    let mut members: HashMap<String, &RawValue> = serde_json::from_str(json).ok()?;
+    members.get("unknown_before")?;
+    members.remove("before")?;
+    serde_json::to_string(&members).ok()
+}
+
 impl<T> Change<T> {
     /// The old row, or why there is none.
     pub fn before(&self) -> Before<'_, T> {
         match (self.event.before_state, &self.event.before) {
             (BeforeState::Present, Some(row)) => Before::Present(row),
+            (BeforeState::Present, None) => Before::Incomplete,
             (BeforeState::None, _) => Before::None,
             (BeforeState::Disabled, _) => Before::Disabled,
             (BeforeState::Expired, _) => Before::Expired,
@@ -116,6 +135,25 @@ impl<T> Change<T> {
     /// Which case [`before`](Self::before) is, as it is spelled on the wire.
     pub fn before_state(&self) -> BeforeState {
         self.event.before_state
+    }
+
+    /// The columns whose old values are not known, which is nearly always none. A migration at the
+    /// table's source can give rows values that its log never tells, as a volatile default does.
+    /// The old row has null for such a column, and that null says nothing about what was there.
+    ///
+    /// ```no_run
+    /// # fn recount() {}
+    /// # fn adjust(_: &erstwhile_sdk::Change) {}
+    /// # fn handle(change: erstwhile_sdk::Change) {
+    /// if change.unknown_before().iter().any(|column| column == "weight") {
+    ///     recount(); // there is no old weight to subtract
+    /// } else {
+    ///     adjust(&change);
+    /// }
+    /// # }
+    /// ```
+    pub fn unknown_before(&self) -> &[String] {
+        &self.event.unknown_before
     }
 
     /// The whole new row; `None` for a delete.
@@ -194,8 +232,9 @@ impl<T> Change<T> {
     }
 
     /// The columns whose JSON text differs, in the table's order, whether or not `T` has them. An
-    /// insert or a delete changes every column. It is `None` if there was an old row and its image
-    /// is missing, because then nobody knows.
+    /// insert or a delete changes every column, and a column whose old value is not known is always
+    /// listed. It is `None` if there was an old row and its image is missing, because then nobody
+    /// knows.
     ///
     /// ```no_run
     /// # fn show(change: erstwhile_sdk::Change) {
@@ -204,22 +243,27 @@ impl<T> Change<T> {
     /// }
     /// # }
     /// ```
-    pub fn changed_fields(&self) -> Option<Vec<FieldChange<'_>>> {
-        if self.event.before.is_none() && matches!(self.op(), Op::Update | Op::Delete) {
+    pub fn changed_fields<'a>(&'a self) -> Option<Vec<FieldChange<'a>>> {
+        let has_image = self.event.before_state == BeforeState::Present;
+        if !has_image && matches!(self.op(), Op::Update | Op::Delete) {
             return None;
         }
         let Images { before, after } = serde_json::from_str(&self.json).ok()?;
         let (before, after) = (before.unwrap_or_default().0, after.unwrap_or_default().0);
         let mut unmatched: HashMap<_, _> = before.iter().map(|(name, old)| (name, *old)).collect();
         let mut fields = Vec::new();
-        for (name, new) in &after {
-            let old = unmatched.remove(name);
-            if old != Some(new) {
-                fields.push(FieldChange { name: name.clone(), old, new: Some(new) });
+        let mut compare = |name: &Cow<'a, str>, old: Option<&'a str>, new| {
+            let is_old_unknown = self.unknown_before().iter().any(|unknown| unknown == name);
+            if is_old_unknown || old != new {
+                let old = old.filter(|_| !is_old_unknown);
+                fields.push(FieldChange { name: name.clone(), old, is_old_unknown, new });
             }
+        };
+        for (name, new) in &after {
+            compare(name, unmatched.remove(name), Some(*new));
         }
         for (name, old) in before.iter().filter(|field| unmatched.contains_key(&field.0)) {
-            fields.push(FieldChange { name: name.clone(), old: Some(old), new: None });
+            compare(name, Some(old), None);
         }
         Some(fields)
     }
@@ -272,5 +316,47 @@ impl<'de: 'a, 'a> Visitor<'de> for Fields<'a> {
             self.0.push((name, value.get()));
         }
         Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Bag<Weight> {
+        kg: Weight,
+    }
+
+    fn decode<T: DeserializeOwned>(unknown: Option<Value>) -> serde_json::Result<Change<T>> {
+        let mut event = json!({
+            "position": 8, "cursor": "c", "table": "bag", "op": "update", "key": {"id": 1},
+            "before": {"id": 1, "kg": null, "tag": null}, "before_state": "present",
+            "after": {"id": 1, "kg": 7, "tag": null}, "committed_at": "2026-01-01T00:00:00Z",
+            "row_id": "r", "schema_version": 2, "tx": null,
+        });
+        unknown.into_iter().for_each(|names| event["unknown_before"] = names);
+        Change::decode(event.to_string().as_bytes())
+    }
+
+    #[test]
+    fn an_unknown_old_value_does_not_stop_a_typed_reader() {
+        let lenient = decode::<Bag<Option<u32>>>(Some(json!(["kg"]))).unwrap();
+        assert_eq!(lenient.before(), Before::Present(&Bag { kg: None }));
+        let strict = decode::<Bag<u32>>(Some(json!(["kg"]))).unwrap();
+        assert_eq!((strict.before(), strict.after()), (Before::Incomplete, Some(&Bag { kg: 7 })));
+        assert_eq!(strict.unknown_before(), ["kg"]);
+        assert!(decode::<Bag<u32>>(None).is_err(), "a known null is still no number");
+        assert!(decode::<Bag<bool>>(Some(json!(["kg"]))).is_err(), "the new row must fit");
+    }
+
+    #[test]
+    fn an_unknown_old_value_is_listed_as_unknown_and_not_as_null() {
+        let change = decode::<Bag<u32>>(Some(json!(["kg", "tag"]))).unwrap();
+        let fields = change.changed_fields().unwrap();
+        let found: Vec<_> = fields.iter().map(|f| (&*f.name, f.old, f.is_old_unknown, f.new)).collect();
+        assert_eq!(found, [("kg", None, true, Some("7")), ("tag", None, true, Some("null"))]);
     }
 }

@@ -15,6 +15,8 @@ const DEEPEST_PATH: usize = 12;
 const MOST_LINES: usize = 60;
 const LONGEST_VALUE: usize = 160;
 const WIDEST_PATH: usize = 40;
+/// Stands for an old value that is not known. No JSON reads like it.
+const UNKNOWN: &str = "unknown";
 
 /// One value that differs. A side is `None` where the path does not exist.
 #[derive(Debug, PartialEq, Eq)]
@@ -119,7 +121,10 @@ pub fn key_text(key: &Row) -> String {
 
 fn columns(change: &Change) -> Vec<Column<'_>> {
     match change.changed_fields() {
-        Some(fields) => fields.into_iter().map(|f| (f.name, f.old, f.new)).collect(),
+        Some(fields) => fields
+            .into_iter()
+            .map(|f| (f.name, if f.is_old_unknown { Some(UNKNOWN) } else { f.old }, f.new))
+            .collect(),
         None => {
             let fields = change.after().into_iter().flat_map(Row::fields);
             fields.map(|(name, new)| (name, None, Some(new))).collect()

@@ -29,7 +29,7 @@ pub struct Change<'a> {
     pub application: Option<&'a str>,
     /// `None` for a row of a snapshot.
     pub tx: Option<Tx>,
-    /// If set, both rows hold only these columns and the key.
+    /// If set, both rows hold only the key and these columns, as their version names them.
     pub columns: Option<&'a [String]>,
 }
 
@@ -50,6 +50,22 @@ pub struct Tx {
 impl Change<'_> {
     pub fn point(&self) -> Point {
         Point { position: self.position, row: self.snapshot_row }
+    }
+
+    /// The names of the columns in `before` whose values are not known, as a JSON array, if there
+    /// are any.
+    pub fn unknown_before(&self) -> Option<String> {
+        if self.row.unknown_before.is_empty() || self.before.is_none() {
+            return None;
+        }
+        let schema = self.table.schema_at(self.row.schema_version)?;
+        let columns = schema.columns().iter().zip(schema.column_ids());
+        let names: Vec<_> = columns
+            .filter(|(_, id)| self.row.unknown_columns().any(|unknown| unknown == **id))
+            .map(|(column, _)| &column.name)
+            .filter(|name| self.columns.is_none_or(|kept| kept.contains(name)))
+            .collect();
+        (!names.is_empty()).then(|| serde_json::json!(names).to_string())
     }
 
     /// Hands the change to `take`, with its rows cut down to its `columns`.

@@ -58,8 +58,10 @@ impl Counted {
         let mut images = ImageReader::new(store, block);
         for entry in block.entries() {
             let (position, Entry::Row(row)) = entry? else { continue };
-            let Some(table) = sieve.selected(row.table)? else { continue };
-            if sieve.passes(table, &row, block.header.committed_at, |expiry| {
+            if sieve.selected(row.table)?.is_none() {
+ continue;
+ }
+            if sieve.passes(&row, block.header.committed_at, |expiry| {
                 images.get(position, row.table, expiry)
             })? {
                 self.tx.size += 1;

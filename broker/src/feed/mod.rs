@@ -5,6 +5,7 @@ mod change;
 mod counted;
 mod cursor;
 mod lineage;
+mod names;
 mod reader;
 mod render;
 pub mod replication;
@@ -17,6 +18,7 @@ mod tests;
 
 pub use self::change::{Change, Item, Tx};
 pub use self::cursor::Place;
+pub use self::names::{Names, stored_filter};
 pub use self::reader::Reader;
 pub use self::render::{Renderer, write_error, write_schema, write_snapshot_end, write_watermark};
 pub use self::selection::{Selection, check_tables};

@@ -6,7 +6,7 @@
 use erstwhile_schemas::{Problem, Time};
 
 use super::counted::Counted;
-use super::sieve::{Filters, Sieve};
+use super::sieve::{Bindings, Sieve};
 use super::{Change, Item, Selection, snapshot};
 use crate::Result;
 use crate::store::{Entry, ImageReader, Point, RowPlace, Store};
@@ -18,7 +18,7 @@ const IMAGE_BYTES: usize = 2 << 20;
 
 pub struct Reader {
     selection: Selection,
-    filters: Filters,
+    bindings: Bindings,
     /// Set while the snapshot at the position before `next` is being read.
     snapshot_row: Option<RowPlace>,
     next: u64,
@@ -44,7 +44,7 @@ impl Reader {
         let (next, snapshot_row) = (after.position + 1, after.row);
         Self {
             selection,
-            filters: Filters::default(),
+            bindings: Bindings::default(),
             snapshot_row,
             next,
             changes_from: next,
@@ -84,7 +84,7 @@ impl Reader {
             return self.read_log(store, through, take);
         };
         let position = self.next - 1;
-        if !snapshot::read(store, &self.selection, &mut self.filters, position, place, &mut take)? {
+        if !snapshot::read(store, &self.selection, &mut self.bindings, position, place, &mut take)? {
             take(Item::SnapshotEnd { position })?;
             self.snapshot_row = None;
         }
@@ -98,7 +98,7 @@ impl Reader {
         mut take: impl FnMut(Item<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         let (blocks, catalog) = (store.blocks(self.next, through, READ_BYTES)?, store.catalog());
-        let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.filters);
+        let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.bindings);
         let mut image_bytes = 0;
         for (index, block) in blocks.iter().enumerate() {
             let (header, application) = (block.header, block.application());
@@ -115,9 +115,9 @@ impl Reader {
                 }
                 let is_new = position >= self.changes_from;
                 match (sieve.selected(entry.table())?, entry) {
-                    (Some(table), Entry::Ddl { statement, .. }) => {
+                    (Some(table), Entry::Ddl { statement, schema_version, .. }) => {
                         if is_new {
-                            self.selection.check_not_dropped(table, position)?;
+                            self.selection.check_ddl(table, position, schema_version)?;
                         }
                         take(Item::Schema { position, table, statement })?;
                     }
@@ -138,7 +138,7 @@ impl Reader {
                             source_committed_at,
                             application,
                             tx: Some(self.counted.next(table.id)),
-                            columns: self.selection.columns(table),
+                            columns: sieve.columns(&row)?,
                         };
                         change.hand_over(&mut take)?;
                         self.counted.pass(table.id);
@@ -175,7 +175,7 @@ impl Reader {
     fn skip_in_log(&mut self, store: &Store, through: u64) -> Result<Option<Time>> {
         let (blocks, catalog) =
             (store.blocks(self.next, through, READ_BYTES / 4)?, store.catalog());
-        let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.filters);
+        let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.bindings);
         for block in &blocks {
             let (header, mut images) = (block.header, ImageReader::new(store, block));
             for entry in block.entries() {
@@ -184,11 +184,11 @@ impl Reader {
                     continue;
                 }
                 match (sieve.selected(entry.table())?, entry) {
-                    (Some(table), Entry::Ddl { .. }) => {
-                        self.selection.check_not_dropped(table, position)?
+                    (Some(table), Entry::Ddl { schema_version, .. }) => {
+                        self.selection.check_ddl(table, position, schema_version)?
                     }
                     (Some(table), Entry::Row(row)) => {
-                        if sieve.passes(table, &row, header.committed_at, |expiry| {
+                        if sieve.passes(&row, header.committed_at, |expiry| {
                             images.get(position, table.id, expiry)
                         })? {
                             let unexpired = |expiry| Ok((!store.has_passed(expiry)?).then_some(()));

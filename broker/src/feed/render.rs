@@ -74,6 +74,9 @@ impl Renderer {
         out.text(r#","origin":{"application":"#);
         // An expiry is nobody's doing, even when a client's put brings it to light.
         out.text(if row.cause == Some(Cause::Ttl) { "null" } else { &self.application }).text("}");
+        if let Some(names) = change.unknown_before() {
+            out.text(r#","unknown_before":"#).text(&names);
+        }
         if let Some(cause) = row.cause {
             out.text(r#","cause":""#).text(cause.as_str()).text("\"");
         }

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use erstwhile_engine::{Filter, Limits};
+use erstwhile_engine::{BoundFilter, Filter};
 use erstwhile_schemas::{ErrorCode, ImageMode, Problem};
 
+use super::{Names, stored_filter};
 use crate::Result;
-use crate::store::{Catalog, SubscriptionRecord, Table};
+use crate::store::{Catalog, SchemaVersions, SubscriptionRecord, Table};
 
 #[derive(Clone)]
 pub struct Selection {
@@ -15,7 +16,9 @@ pub struct Selection {
     tables: Vec<String>,
     pub images: ImageMode,
     pub filter: Option<Filter>,
+    filter_versions: Arc<SchemaVersions>,
     columns: Arc<BTreeMap<String, Vec<String>>>,
+    columns_versions: Arc<SchemaVersions>,
     /// No subscription holds its snapshot.
     pub(super) leases: bool,
     /// Tables that were dropped by this position are left out, whatever their names.
@@ -36,7 +39,9 @@ impl Selection {
             tables,
             images,
             filter: None,
+            filter_versions: Arc::default(),
             columns: Arc::default(),
+            columns_versions: Arc::default(),
             leases: true,
             since,
             accepted_drop: 0,
@@ -45,26 +50,31 @@ impl Selection {
 
     pub fn of(record: &SubscriptionRecord) -> Self {
         let named = Self::named(record.tables.clone(), record.before_images, record.tables_since);
-        // It was checked when it was set, under limits that may have been lowered since.
-        let limits = Limits {
-            statement_bytes: usize::MAX,
-            nesting: 128,
-            number_digits: usize::MAX,
-            ..Limits::default()
-        };
         Self {
-            filter: record.filter.as_ref().and_then(|text| Filter::parse(text, &limits).ok()),
+            filter: record.filter.as_deref().and_then(stored_filter),
+            filter_versions: Arc::new(record.filter_versions.clone()),
             columns: Arc::new(record.columns.clone()),
+            columns_versions: Arc::new(record.columns_versions.clone()),
             leases: false,
             accepted_drop: record.accepted_drop,
             ..named
         }
     }
 
-    /// The columns that a table's events keep besides the key, unless they keep all.
-    pub fn columns(&self, table: &Table) -> Option<&[String]> {
-        let mut all = self.columns.iter();
-        all.find(|(name, _)| name.eq_ignore_ascii_case(table.name())).map(|(_, columns)| &**columns)
+    /// The filter, if there is one, for a table's rows of `version`.
+    pub fn filter_at(&self, table: &Table, version: u32) -> Option<BoundFilter> {
+        Names::new(table, self.filter_versions.of(table)).filter_at(self.filter.as_ref()?, version)
+    }
+
+    pub(super) fn has_column_lists(&self) -> bool {
+        !self.columns.is_empty()
+    }
+
+    /// The columns that a table's events of `version` keep besides the key, unless they keep all.
+    pub fn columns_at(&self, table: &Table, version: u32) -> Option<Vec<String>> {
+        let mut lists = self.columns.iter();
+        let (_, names) = lists.find(|(name, _)| name.eq_ignore_ascii_case(table.name()))?;
+        Some(Names::new(table, self.columns_versions.of(table)).columns_at(names, version))
     }
 
     pub fn includes(&self, table: &Table) -> bool {
@@ -72,9 +82,27 @@ impl Selection {
             && self.tables.iter().any(|name| name == "*" || name.eq_ignore_ascii_case(table.name()))
     }
 
-    /// Fails if the DDL at `position` drops an included table, and that has not been accepted.
-    pub(super) fn check_not_dropped(&self, table: &Table, position: u64) -> Result<()> {
-        if table.dropped_at != Some(position) || position <= self.accepted_drop {
+    /// Fails if the reader cannot pass the DDL at `position`, which leaves an included table at
+    /// `version`.
+    pub(super) fn check_ddl(&self, table: &Table, position: u64, version: Option<u32>) -> Result<()> {
+        if table.dropped_at == Some(position) {
+            return self.check_drop_accepted(table, position);
+        }
+        let later = version.filter(|version| *version > self.filter_versions.of(table));
+        let filter = later.and_then(|version| self.filter_at(table, version));
+        let Some(misfit) = filter.as_ref().and_then(BoundFilter::misfit) else { return Ok(()) };
+        let detail = format!(
+            "the filter no longer fits {}, which was altered at position {position} ({}); change \
+             it with `erstwhile subscriptions update NAME --filter` or a PUT, and the \
+             subscription goes on from there",
+            table.name(),
+            misfit.detail
+        );
+        Err(Problem::conflict(detail).at_position(position))
+    }
+
+    fn check_drop_accepted(&self, table: &Table, position: u64) -> Result<()> {
+        if position <= self.accepted_drop {
             return Ok(());
         }
         let detail = format!(

@@ -1,5 +1,7 @@
 //! Decides which entries are events for a reader, and what is known of their images.
 
+use std::collections::hash_map::Entry;
+
 use erstwhile_engine::{BoundFilter, Image};
 use erstwhile_schemas::{BeforeState, ErrorCode, ImageMode, Op, Problem, Time};
 use foldhash::HashMap;
@@ -9,20 +11,26 @@ use super::change::text;
 use crate::Result;
 use crate::store::{Catalog, Header, RowChange, Table, TableId};
 
-/// The reader's filter, made ready for each table and schema version that it has met.
-pub(super) type Filters = HashMap<(TableId, u32), BoundFilter>;
+/// The reader's filter and column list, made ready for each table and schema version that it has met.
+pub(super) type Bindings = HashMap<(TableId, u32), Binding>;
+
+pub(super) struct Binding {
+    filter: Option<BoundFilter>,
+    columns: Option<Vec<String>>,
+}
 
 pub(super) struct Sieve<'a> {
     catalog: &'a Catalog,
     pub selection: &'a Selection,
-    filters: &'a mut Filters,
+    bindings: &'a mut Bindings,
     /// The answer for the last table asked about, which is most often the next too.
     last: Option<(TableId, Option<&'a Table>)>,
 }
 
 impl<'a> Sieve<'a> {
-    pub fn new(catalog: &'a Catalog, selection: &'a Selection, filters: &'a mut Filters) -> Self {
-        Self { catalog, selection, filters, last: None }
+    /// `catalog` is the present one, which has every version that the selection may refer to.
+    pub fn new(catalog: &'a Catalog, selection: &'a Selection, bindings: &'a mut Bindings) -> Self {
+        Self { catalog, selection, bindings, last: None }
     }
 
     /// The table, if the reader follows it.
@@ -37,30 +45,52 @@ impl<'a> Sieve<'a> {
         Ok(table)
     }
 
+    fn binding(&mut self, row: &RowChange<'_>) -> Result<&Binding> {
+        let version = row.schema_version;
+        Ok(match self.bindings.entry((row.table, version)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let table = self.catalog.by_id(row.table)?;
+                entry.insert(Binding {
+                    filter: self.selection.filter_at(table, version),
+                    columns: self.selection.columns_at(table, version),
+                })
+            }
+        })
+    }
+
+    /// The columns that a change keeps besides the key, unless it keeps all.
+    pub fn columns(&mut self, row: &RowChange<'_>) -> Result<Option<&[String]>> {
+        if !self.selection.has_column_lists() {
+            return Ok(None);
+        }
+        Ok(self.binding(row)?.columns.as_deref())
+    }
+
     /// Whether the filter lets a change through. `fetch` gives its image, if that lasts as long as
     /// the TTL that it is given.
     pub fn passes<'i>(
         &mut self,
-        table: &Table,
         row: &RowChange<'_>,
         committed_at: Time,
         fetch: impl FnOnce(Time) -> Result<Option<&'i [u8]>>,
     ) -> Result<bool> {
         let Some(filter) = &self.selection.filter else { return Ok(true) };
-        let Some(schema) = table.shared_schema_at(row.schema_version) else { return Ok(true) };
+        let unknown: Vec<_> = row.unknown_columns().collect();
         let is_wanted = self.selection.images != ImageMode::Off
             && (row.op == Op::Delete || filter.names_before());
         let before = match (row.op, row.image_ttl) {
             (Op::Insert | Op::Snapshot, _) => Image::Absent,
             (_, Some(ttl)) if is_wanted => {
-                fetch(committed_at + ttl)?.map(text).transpose()?.map_or(Image::Missing, Image::Row)
+                match fetch(committed_at + ttl)?.map(text).transpose()? {
+                    Some(json) if unknown.is_empty() => Image::Row(json),
+                    Some(json) => Image::Partial(json, &unknown),
+                    None => Image::Missing,
+                }
             }
             _ => Image::Missing,
         };
-        let bound = self
-            .filters
-            .entry((table.id, row.schema_version))
-            .or_insert_with(|| filter.bind(schema));
+        let Some(bound) = &self.binding(row)?.filter else { return Ok(true) };
         Ok(bound.matches(row.op, text(row.key)?, before, row.after.map(text).transpose()?))
     }
 

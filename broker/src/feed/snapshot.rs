@@ -2,7 +2,7 @@
 
 use erstwhile_schemas::{BeforeState, ImageMode, Op, Problem};
 
-use super::sieve::{Filters, Sieve};
+use super::sieve::{Bindings, Sieve};
 use super::{Change, Item, Selection};
 use crate::Result;
 use crate::store::{RowChange, RowPlace, Store};
@@ -12,13 +12,14 @@ use crate::store::{RowChange, RowPlace, Store};
 pub(super) fn read<E: From<Problem>>(
     store: &Store,
     selection: &Selection,
-    filters: &mut Filters,
+    bindings: &mut Bindings,
     position: u64,
     place: &mut RowPlace,
     take: &mut impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<bool, E> {
     let snapshot = store.snapshot(position, selection.leases)?;
-    let mut sieve = Sieve::new(&snapshot.catalog, selection, filters);
+    let catalog = store.catalog();
+    let mut sieve = Sieve::new(&catalog, selection, bindings);
     let before_state = match selection.images {
         ImageMode::Off => BeforeState::NotRequested,
         _ => BeforeState::None,
@@ -33,8 +34,6 @@ pub(super) fn read<E: From<Problem>>(
         for record in &page {
             let key = table.schema().key_of(&record.json)?;
             let row = RowChange {
-                unknown_before: &[],
-                is_restated: false,
                 table: table.id,
                 op: Op::Snapshot,
                 schema_version: record.schema_version,
@@ -44,9 +43,11 @@ pub(super) fn read<E: From<Problem>>(
                 expires_at: record.shown_expiry(),
                 image_ttl: None,
                 cause: None,
+                unknown_before: &[],
+                is_restated: false,
             };
             let past = RowPlace { table: table.id, rows: place.rows + 1 };
-            if sieve.passes(table, &row, snapshot.head.time, |_| Ok(None))? {
+            if sieve.passes(&row, snapshot.head.time, |_| Ok(None))? {
                 let change = Change {
                     position,
                     snapshot_row: Some(past),
@@ -58,7 +59,7 @@ pub(super) fn read<E: From<Problem>>(
                     source_committed_at: None,
                     application: None,
                     tx: None,
-                    columns: selection.columns(table),
+                    columns: sieve.columns(&row)?,
                 };
                 change.hand_over(take)?;
             }

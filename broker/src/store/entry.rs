@@ -109,7 +109,6 @@ fn flag(set: bool, bit: u8) -> u8 {
 
 impl<'a> RowChange<'a> {
     /// The ids of the columns whose old values are not known.
-    #[allow(dead_code)]
     pub fn unknown_columns(&self) -> impl Iterator<Item = u32> + use<'a> {
         let mut ids = Decoder(self.unknown_before);
         std::iter::from_fn(move || ids.varint32())

@@ -76,7 +76,7 @@ use self::sourced::SourceStates;
 pub use self::sourced::{Applying, Checkpoint, HistoryMode, Owner, SourceId, SourceState, TxInfo};
 pub use self::sources::SourceRecord;
 pub use self::staging::{Replicated, StagedChange, StagedPut};
-pub use self::subscriptions::{KafkaRecord, SubscriptionRecord};
+pub use self::subscriptions::{KafkaRecord, KeySpellings, SchemaVersions, SubscriptionRecord};
 pub use self::view::RowView;
 use crate::Result;
 use crate::clock::{Clock, TimeSource};

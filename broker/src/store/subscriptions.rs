@@ -62,11 +62,20 @@ pub struct SubscriptionRecord {
 pub struct SchemaVersions(BTreeMap<TableId, u32>);
 
 impl SchemaVersions {
+    pub fn of(&self, table: &Table) -> u32 {
+        self.0.get(&table.id).copied().unwrap_or(1)
+    }
+
+    pub fn set(&mut self, table: &Table, version: u32) {
+        match version {
+            1 => self.0.remove(&table.id),
+            _ => self.0.insert(table.id, version),
+        };
+    }
+
     /// Sets the table's version to its present one.
     pub fn pin(&mut self, table: &Table) {
-        if table.schema().version > 1 {
-            self.0.insert(table.id, table.schema().version);
-        }
+        self.set(table, table.schema().version);
     }
 
     fn is_empty(&self) -> bool {
@@ -83,6 +92,9 @@ pub struct KafkaRecord {
     pub tombstones: bool,
     /// Each topic's partition count at first publish, over which its keys are placed for good.
     pub placements: BTreeMap<String, u32>,
+    /// For each table, how its keys have been published: one entry for each key that it has had.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub key_spellings: BTreeMap<TableId, Vec<KeySpellings>>,
     /// A position that Kafka's progress record is known to have reached in this generation. Until
     /// this is set and saved, the generation publishes no event.
     pub published: Option<u64>,
@@ -90,17 +102,32 @@ pub struct KafkaRecord {
     pub takes_over: bool,
 }
 
+/// The schema versions in which a table's key has been published.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeySpellings {
+    /// That of the first record. Keys are placed for good as this version spells them.
+    pub first: u32,
+    /// The lowest, which is `first` unless a seek has gone further back.
+    pub oldest: u32,
+}
+
 impl SubscriptionRecord {
-    /// Takes the names in its filter and column lists to be the present ones, as format 1 did.
+    /// Takes the column names in its filter, its column lists and its published keys to be the
+    /// present ones. So they are in format 1, where no column could be renamed.
     #[allow(dead_code)]
     pub fn pin_to(&mut self, catalog: &Catalog) {
         for table in catalog.every_table() {
             let is_it = |name: &String| name == "*" || name.eq_ignore_ascii_case(table.name());
-            if self.filter.is_some() && self.tables.iter().any(is_it) {
+            let is_included = self.tables.iter().any(is_it);
+            if self.filter.is_some() && is_included {
                 self.filter_versions.pin(table);
             }
             if self.columns.keys().any(is_it) {
                 self.columns_versions.pin(table);
+            }
+            if let Some(kafka) = self.kafka.as_mut().filter(|_| is_included) {
+                let first = table.schema().version;
+                kafka.key_spellings.insert(table.id, vec![KeySpellings { first, oldest: first }]);
             }
         }
     }

@@ -1,32 +1,44 @@
 //! What a subscription asks to be sent: the part of its settings that a later `PUT` may change.
+//!
+//! The filter and the column lists are kept as they were written, with the schema versions whose
+//! names they use. One that a `PUT` repeats keeps its versions, and so its meaning, whatever has been
+//! renamed meanwhile. The exception is one that has lost a column and fits the present names again:
+//! repeating it is how a user asks for the column that took the name.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use erstwhile_engine::{Ddl, Filter, Limits};
+use erstwhile_engine::{BoundFilter, Ddl, Filter, Limits};
 use erstwhile_schemas::{ImageMode, Problem, SubscriptionSettings};
 
 use super::Subscriptions;
 use crate::Result;
-use crate::feed::{Selection, check_tables};
-use crate::store::{Catalog, SubscriptionRecord, Table};
+use crate::feed::{Names, Selection, check_tables, stored_filter};
+use crate::store::{Catalog, SchemaVersions, SubscriptionRecord, Table};
 
 /// A filter is stored with every acknowledgement.
 const MAX_FILTER_BYTES: usize = 64 << 10;
 
 /// Checked, and with every name as it is spelled.
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Interest {
     pub tables: Vec<String>,
     pub images: ImageMode,
     pub filter: Option<String>,
+    pub filter_versions: SchemaVersions,
     pub columns: BTreeMap<String, Vec<String>>,
+    pub columns_versions: SchemaVersions,
 }
 
 impl Interest {
     pub fn of(record: &SubscriptionRecord) -> Self {
-        let (tables, filter, columns) =
-            (record.tables.clone(), record.filter.clone(), record.columns.clone());
-        Self { tables, images: record.before_images, filter, columns }
+        Self {
+            tables: record.tables.clone(),
+            images: record.before_images,
+            filter: record.filter.clone(),
+            filter_versions: record.filter_versions.clone(),
+            columns: record.columns.clone(),
+            columns_versions: record.columns_versions.clone(),
+        }
     }
 
     pub fn apply_to(self, record: &mut SubscriptionRecord) {
@@ -34,93 +46,156 @@ impl Interest {
             tables: record.tables,
             images: record.before_images,
             filter: record.filter,
+            filter_versions: record.filter_versions,
             columns: record.columns,
+            columns_versions: record.columns_versions,
         } = self;
     }
 
     /// What is the same as in `present` is not checked again, so that a dropped table or images
-    /// that are now off do not stand in the way of another change.
+    /// that are now off do not stand in the way of another change. A new subscription's `present`
+    /// is the default.
     pub fn check(
         catalog: &Catalog,
         wanted: &SubscriptionSettings,
-        present: Option<Self>,
+        present: &Self,
         limits: &Limits,
     ) -> Result<Self> {
         let images = wanted.before_images;
-        let present = present.filter(|present| same_names(&present.tables, &wanted.tables));
-        let tables = match &present {
-            Some(present) if present.images == images || images != ImageMode::Required => {
-                present.tables.clone()
-            }
-            _ => check_tables(catalog, &wanted.tables, images)?,
+        let is_checked = !present.tables.is_empty()
+            && same_names(&present.tables, &wanted.tables)
+            && (present.images == images || images != ImageMode::Required);
+        let tables = match is_checked {
+            true => present.tables.clone(),
+            false => check_tables(catalog, &wanted.tables, images)?,
         };
-        let mut interest =
-            Self { tables, images, filter: wanted.filter.clone(), columns: wanted.columns.clone() };
-        if present.as_ref().is_none_or(|present| present.columns != interest.columns) {
-            interest.columns = interest.check_columns(catalog)?;
+        let mut interest = Self { tables, images, ..Self::default() };
+        for (table, names) in &wanted.columns {
+            let added = interest.add_columns(catalog, table, names, present);
+            added.map_err(|problem| about("columns", problem))?;
         }
-        if present
-            .is_none_or(|present| (&present.filter, present.images) != (&interest.filter, images))
-        {
-            interest.check_filter(catalog, limits).map_err(|problem| about("filter", problem))?;
+        if let Some(text) = &wanted.filter {
+            let set = interest.set_filter(catalog, text, present, limits);
+            set.map_err(|problem| about("filter", problem))?;
         }
         Ok(interest)
     }
 
-    fn includes(&self, table: &Table) -> bool {
-        self.tables.iter().any(|name| name == "*" || name.eq_ignore_ascii_case(table.name()))
+    fn includes(&self, table: &str) -> bool {
+        self.tables.iter().any(|name| name == "*" || name.eq_ignore_ascii_case(table))
     }
 
-    fn check_filter(&self, catalog: &Catalog, limits: &Limits) -> Result<()> {
-        let Some(text) = &self.filter else { return Ok(()) };
+    fn set_filter(
+        &mut self,
+        catalog: &Catalog,
+        text: &str,
+        present: &Self,
+        limits: &Limits,
+    ) -> Result<()> {
         if text.len() > MAX_FILTER_BYTES {
             return Err(Problem::too_large(format!("it may be at most {MAX_FILTER_BYTES} bytes")));
         }
-        let filter = Filter::parse(text, limits)?;
+        let is_repeated = present.filter.as_deref() == Some(text);
+        let stored = is_repeated.then(|| stored_filter(text)).flatten();
+        let filter = stored.map_or_else(|| Filter::parse(text, limits), Ok)?;
         if filter.names_before() && self.images == ImageMode::Off {
             return Err(Problem::invalid(
                 "it names `before`, so set `before_images` to `when_available` or `required`",
             ));
         }
-        let tables = catalog.tables().filter(|table| self.includes(table));
-        let checks: Vec<_> = tables
-            .map(|table| {
-                filter.check(table.schema()).map_err(|problem| about(table.name(), problem))
-            })
-            .collect();
+        self.filter = Some(text.to_owned());
+        let mut checks = Vec::new();
+        for table in catalog.every_table() {
+            if !self.includes(table.name()) {
+                continue;
+            }
+            let version = match is_repeated && present.includes(table.name()) {
+                true => version_of_repeated(&filter, table, present.filter_versions.of(table)),
+                false => table.schema().version,
+            };
+            self.filter_versions.set(table, version);
+            if let Some(schema) = table.schema_at(version).filter(|_| table.dropped_at.is_none()) {
+                checks.push(filter.check(schema).map_err(|problem| about(table.name(), problem)));
+            }
+        }
         // Under `*` it is meant for some tables, and sees nulls in the others.
-        if self.tables == ["*"] && checks.iter().any(Result::is_ok) {
+        let fits_some = self.tables == ["*"] && checks.iter().any(Result::is_ok);
+        if fits_some || (is_repeated && self.tables == present.tables) {
             return Ok(());
         }
         checks.into_iter().collect()
     }
 
-    fn check_columns(&self, catalog: &Catalog) -> Result<BTreeMap<String, Vec<String>>> {
-        let mut checked = BTreeMap::new();
-        for (name, columns) in &self.columns {
-            let refuse = |why: String| about("columns", Problem::invalid(why));
-            let table = catalog.named(name).map_err(|problem| about("columns", problem))?;
-            let (name, schema) = (table.name(), table.schema());
-            if !self.includes(table) {
-                return Err(refuse(format!("{name} is not one of the subscription's tables")));
-            }
-            let spell = |column: &String| match schema.find(column) {
-                Some(index) => Ok(schema.columns()[index].name.clone()),
-                None if schema.is_collection() && column.len() <= 256 => Ok(column.clone()),
-                None => {
-                    let column: String = column.chars().take(64).collect();
-                    Err(refuse(format!("{name} has no column {column:?}; DESCRIBE lists them")))
-                }
-            };
-            let mut spelled = columns.iter().map(spell).collect::<Result<Vec<_>>>()?;
-            let mut seen = std::collections::BTreeSet::new();
-            spelled.retain(|column| seen.insert(column.clone()));
-            if checked.insert(name.to_owned(), spelled).is_some() {
-                return Err(refuse(format!("{name} is given twice")));
+    fn add_columns(
+        &mut self,
+        catalog: &Catalog,
+        name: &str,
+        wanted: &[String],
+        present: &Self,
+    ) -> Result<()> {
+        let table = catalog.named(name);
+        let spelled = table.clone().and_then(|table| spell_columns(table, wanted));
+        let is_collection = table.as_ref().is_ok_and(|table| table.schema().is_collection());
+        let repeated = present.columns.iter().find(|(other, names)| {
+            other.eq_ignore_ascii_case(name) && same_columns(names, wanted, is_collection)
+        });
+        let has_lost_one = |names: &[String]| {
+            table.as_ref().is_ok_and(|table| {
+                let then = Names::new(table, present.columns_versions.of(table));
+                then.columns_at(names, table.schema().version).len() < names.len()
+            })
+        };
+        let kept = repeated.filter(|(_, names)| spelled.is_err() || !has_lost_one(names));
+        let (name, names) = match kept {
+            Some((name, names)) => (name.as_str(), names.clone()),
+            None => (table?.name(), spelled?),
+        };
+        if !self.includes(name) {
+            return Err(Problem::invalid(format!("{name} is not one of the subscription's tables")));
+        }
+        if self.columns.insert(name.to_owned(), names).is_some() {
+            return Err(Problem::invalid(format!("{name} is given twice")));
+        }
+        for table in catalog.every_table().filter(|it| it.name().eq_ignore_ascii_case(name)) {
+            match kept {
+                Some(_) => self.columns_versions.set(table, present.columns_versions.of(table)),
+                None => self.columns_versions.pin(table),
             }
         }
-        Ok(checked)
+        Ok(())
     }
+}
+
+/// The version whose names a filter uses once it is given again, having used those of `version`.
+fn version_of_repeated(filter: &Filter, table: &Table, version: u32) -> u32 {
+    let (names, newest) = (Names::new(table, version), table.schema().version);
+    let mut since = (version + 1..=newest).filter_map(|later| names.filter_at(filter, later));
+    let has_stopped_fitting = since.any(|bound| bound.misfit().is_some());
+    if has_stopped_fitting && filter.check(table.schema()).is_ok() { newest } else { version }
+}
+
+/// The names as the table now spells them, each once.
+fn spell_columns(table: &Table, names: &[String]) -> Result<Vec<String>> {
+    let schema = table.schema();
+    let spell = |column: &String| match schema.find(column) {
+        Some(index) => Ok(schema.columns()[index].name.clone()),
+        None if schema.is_collection() && column.len() <= 256 => Ok(column.clone()),
+        None => {
+            let (name, column) = (table.name(), column.chars().take(64).collect::<String>());
+            Err(Problem::invalid(format!("{name} has no column {column:?}; DESCRIBE lists them")))
+        }
+    };
+    let mut spelled = names.iter().map(spell).collect::<Result<Vec<_>>>()?;
+    let mut seen = BTreeSet::new();
+    spelled.retain(|column| seen.insert(column.clone()));
+    Ok(spelled)
+}
+
+/// Whether `wanted` is `stored`, but for repeats and, outside a collection, for case.
+fn same_columns(stored: &[String], wanted: &[String], is_collection: bool) -> bool {
+    let fold = |name: &String| if is_collection { name.clone() } else { name.to_ascii_lowercase() };
+    let mut seen = BTreeSet::new();
+    stored.iter().map(fold).eq(wanted.iter().map(fold).filter(|name| seen.insert(name.clone())))
 }
 
 fn same_names(one: &[String], other: &[String]) -> bool {
@@ -134,41 +209,43 @@ fn about(what: &str, mut problem: Problem) -> Problem {
 }
 
 impl Subscriptions {
-    /// Fails if `ddl` would drop a column that a subscription's filter or `columns` names.
+    /// Fails if a client's `ddl` would drop a column that a subscription's filter or `columns`
+    /// names, under whatever name.
     pub fn check_ddl(&self, catalog: &Catalog, ddl: &Ddl, limits: &Limits) -> Result<()> {
         let (Ddl::Alter { alteration, .. }, Some(table)) = (ddl, catalog.find(ddl.table())) else {
             return Ok(());
         };
         // The writer reports a statement that is wrong in itself.
         let Ok(altered) = table.definition.alter(alteration, limits) else { return Ok(()) };
-        let (mut dropped, kept) = (table.schema().column_infos(), altered.schema.column_infos());
-        dropped.retain(|column| kept.iter().all(|kept| kept.id != column.id));
+        let (now, next) = (table.schema(), altered.schema.clone());
+        let altered = table.redefined(altered);
         for subscription in self.all() {
             let selection = Selection::of(&subscription.record());
-            if let Some(filter) = selection.filter.as_ref().filter(|_| selection.includes(table))
-                && let (Ok(()), Err(problem)) =
-                    (filter.check(table.schema()), filter.check(&altered.schema))
+            if !selection.includes(table) {
+                continue;
+            }
+            let filter = selection.filter_at(table, now.version);
+            if let Some(Ok(())) = filter.as_ref().map(BoundFilter::check)
+                && let Some(Err(problem)) =
+                    selection.filter_at(&altered, next.version).map(|filter| filter.check())
             {
                 return Err(Problem::conflict(format!(
                     "the filter of the subscription {:?} would no longer fit: {}; change it first",
                     subscription.name, problem.detail
                 )));
             }
-            let names = |column: &str| {
-                selection.filter.as_ref().is_some_and(|filter| filter.names_column(column))
-                    || selection
-                        .columns(table)
-                        .is_some_and(|columns| columns.iter().any(|name| name == column))
-            };
-            if let Some(column) =
-                dropped.iter().find(|column| selection.includes(table) && names(&column.name))
-            {
-                return Err(Problem::conflict(format!(
-                    "the subscription {:?} names the column {:?} of {}; change its `filter` or `columns` first",
-                    subscription.name,
-                    column.name,
-                    table.name()
-                )));
+            let listed = selection.columns_at(table, now.version).unwrap_or_default();
+            for (index, (column, id)) in now.columns().iter().zip(now.column_ids()).enumerate() {
+                let is_named = listed.contains(&column.name)
+                    || filter.as_ref().is_some_and(|filter| filter.names_column(index));
+                if is_named && !next.column_ids().contains(id) {
+                    return Err(Problem::conflict(format!(
+                        "the subscription {:?} names the column {:?} of {}; change its `filter` or `columns` first",
+                        subscription.name,
+                        column.name,
+                        table.name()
+                    )));
+                }
             }
         }
         Ok(())

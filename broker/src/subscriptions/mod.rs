@@ -93,18 +93,15 @@ impl Subscriptions {
                 "a broker holds at most {MAX_SUBSCRIPTIONS} subscriptions; delete one first"
             )));
         }
-        let Interest { tables, images, filter, columns } =
-            Interest::check(&self.store.catalog(), wanted, None, &self.limits)?;
+        let interest =
+            Interest::check(&self.store.catalog(), wanted, &Interest::default(), &self.limits)?;
         let mut record = SubscriptionRecord {
             name: name.to_owned(),
-            tables,
-            before_images: images,
-            filter,
-            columns,
             start: wanted.start.clone(),
             kafka: wanted.kafka.as_ref().map(settings::kafka_record).transpose()?,
             ..SubscriptionRecord::default()
         };
+        interest.apply_to(&mut record);
         self.check_topics(&record)?;
         let at = beginning(&self.store, &wanted.start)?;
         begin(&mut record, self.store.new_generation()?, at);
@@ -127,7 +124,7 @@ impl Subscriptions {
         }
         let present = Interest::of(&record);
         let interest =
-            Interest::check(&self.store.catalog(), wanted, Some(present.clone()), &self.limits)?;
+            Interest::check(&self.store.catalog(), wanted, &present, &self.limits)?;
         if interest == present {
             return Ok(());
         }

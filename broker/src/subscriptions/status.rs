@@ -64,7 +64,7 @@ impl Subscription {
         drop(state);
         let certain = match problem.code {
             ErrorCode::PositionExpired => unattended,
-            ErrorCode::NotFound => record.kafka.is_none() && !record.paused,
+            ErrorCode::NotFound | ErrorCode::Conflict => record.kafka.is_none() && !record.paused,
             ErrorCode::BeforeImageMissing => unattended && record.kafka.is_none() && !record.paused,
             _ => false,
         };

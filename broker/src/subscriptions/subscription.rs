@@ -156,6 +156,13 @@ impl Subscription {
         };
         self.edit(|record, _| {
             interest.apply_to(record);
+            if selects_others {
+                // This is the remedy for a filter that no longer fits. If it has not helped, the
+                // fault is met again.
+                record.failure.take_if(|failure| {
+                    failure.code == ErrorCode::Conflict && failure.position.is_some()
+                });
+            }
             mark_break(record)
         })?;
         // What was written during that sync may still have been read under the old tables.

@@ -1,6 +1,7 @@
 //! A subscription's filter: a condition on a change.
 
 use std::borrow::Cow;
+use std::mem::discriminant;
 use std::sync::Arc;
 
 use super::path::{self, Step};
@@ -26,6 +27,7 @@ pub struct Filter {
 pub struct BoundFilter {
     condition: Arc<Expr>,
     binding: Binding,
+    misfit: Option<Problem>,
 }
 
 /// The old row of a change.
@@ -37,6 +39,8 @@ pub enum Image<'a> {
     Missing,
     /// The row as it was stored.
     Row(&'a str),
+    /// The row, and the ids of the columns whose values in it are not known.
+    Partial(&'a str, &'a [u32]),
 }
 
 impl Filter {
@@ -64,19 +68,36 @@ impl Filter {
         self.terms.paths.iter().any(|path| side_of(path) == Side::Before)
     }
 
-    /// Whether it names this column, on any side.
-    pub fn names_column(&self, name: &str) -> bool {
-        let mut paths = self.terms.paths.iter();
-        paths.any(|path| column_of(path).is_some_and(|column| column.is(name)))
-    }
-
     /// Fails if it names a column that `schema` lacks, or has types that never fit.
     pub fn check(&self, schema: &Schema) -> Result<(), Problem> {
-        self.bind(&Arc::new(schema.clone())).binding.check_condition(&self.condition)
+        self.bind(&Arc::new(schema.clone())).check()
     }
 
     /// This filter for rows of `schema`. A column that it lacks is null.
     pub fn bind(&self, schema: &Arc<Schema>) -> BoundFilter {
+        self.bind_by_id(&[schema], schema)
+    }
+
+    /// This filter for rows of `schema`, when it was written for another version of the table.
+    ///
+    /// `named_in` is that version, and then any later ones up to `schema`. A name stands for the
+    /// first column among them to bear it, whatever `schema` calls that column.
+    pub fn follow(&self, named_in: &[&Arc<Schema>], schema: &Arc<Schema>) -> BoundFilter {
+        let mut bound = self.bind_by_id(named_in, schema);
+        let Some(original) = named_in.first().map(|first| self.bind(first)) else { return bound };
+        let is_retyped = |path| {
+            let types = original.binding.origin_type(path).zip(bound.binding.origin_type(path));
+            types.is_some_and(|(then, now)| discriminant(then) != discriminant(now))
+        };
+        // In an earlier version, a column that was not added yet is simply null.
+        let is_later = schema.version > original.binding.schema.version;
+        if (is_later || (0..self.terms.paths.len()).any(is_retyped)) && original.check().is_ok() {
+            bound.misfit = bound.check().err();
+        }
+        bound
+    }
+
+    fn bind_by_id(&self, named_in: &[&Arc<Schema>], schema: &Arc<Schema>) -> BoundFilter {
         let place = |path: &[Step]| {
             let side = side_of(path);
             let Some(name) = column_of(path) else {
@@ -86,11 +107,20 @@ impl Filter {
                 Side::Unsaid => ("op", Origin::Op),
                 _ => ("", Origin::Unknown),
             };
-            let origin = Origin::of(name, schema, special);
+            let found = named_in.iter().find_map(|named| match Origin::of(name, named, special) {
+                Origin::Unknown => None,
+                Origin::Column(index) => {
+                    let id = named.column_ids()[index];
+                    let index = schema.column_ids().iter().position(|other| *other == id);
+                    Some(index.map_or(Origin::Unknown, Origin::Column))
+                }
+                origin => Some(origin),
+            });
+            let origin = found.unwrap_or(Origin::Unknown);
             Slot { side, origin, start: usize::from(side != Side::Unsaid) }
         };
         let binding = Binding::new(&self.terms, schema, &self.limits, place);
-        BoundFilter { condition: self.condition.clone(), binding }
+        BoundFilter { condition: self.condition.clone(), binding, misfit: None }
     }
 }
 
@@ -107,18 +137,40 @@ fn column_of(path: &[Step]) -> Option<&Step> {
 }
 
 impl BoundFilter {
-    /// Whether the change is to be delivered: the filter is true, or its value depends on a missing
-    /// image, or it cannot be evaluated. So no change is dropped on a guess.
+    /// Fails if it names a column that its schema lacks, or has types that never fit.
+    pub fn check(&self) -> Result<(), Problem> {
+        self.binding.check_condition(&self.condition)
+    }
+
+    /// Why it cannot judge rows of its schema, though it fitted the one that it was written for.
+    pub fn misfit(&self) -> Option<&Problem> {
+        self.misfit.as_ref()
+    }
+
+    /// Whether it names the column at `index` of its schema, on any side.
+    pub fn names_column(&self, index: usize) -> bool {
+        let mut paths = 0..self.binding.terms.paths.len();
+        paths.any(|path| self.binding.slot(path).origin == Origin::Column(index))
+    }
+
+    /// Whether the change is to be delivered: the filter is true, or its value depends on an old
+    /// value that is not known, or it cannot be evaluated. So no change is dropped on a guess.
     pub fn matches(&self, op: Op, key_json: &str, before: Image<'_>, after: Option<&str>) -> bool {
+        if self.misfit.is_some() {
+            return true;
+        }
+        let (old_row, unknown) = match before {
+            Image::Row(json) => (Some(json), &[][..]),
+            Image::Partial(json, unknown) => (Some(json), unknown),
+            Image::Absent | Image::Missing => (None, &[][..]),
+        };
         let change = Change {
             schema: &self.binding.schema,
             op,
             key_json,
-            before: match before {
-                Image::Row(json) => Some(LazyRow::new(json)),
-                Image::Absent | Image::Missing => None,
-            },
+            before: old_row.map(LazyRow::new),
             is_missing: matches!(before, Image::Missing),
+            unknown,
             after: after.map(LazyRow::new),
         };
         let truth = Scope::new(&self.binding, Some(&change)).truth(&self.condition);
@@ -132,7 +184,19 @@ struct Change<'a> {
     key_json: &'a str,
     before: Option<LazyRow<'a>>,
     is_missing: bool,
+    /// The ids of the columns whose old values are not known.
+    unknown: &'a [u32],
     after: Option<LazyRow<'a>>,
+}
+
+impl Change<'_> {
+    fn lacks_old_value(&self, origin: Origin) -> bool {
+        match origin {
+            Origin::Column(index) => self.unknown.contains(&self.schema.column_ids()[index]),
+            Origin::Row => !self.unknown.is_empty(),
+            _ => false,
+        }
+    }
 }
 
 impl Source for Change<'_> {
@@ -142,6 +206,9 @@ impl Source for Change<'_> {
         match (slot.origin, if is_old { &self.before } else { &self.after }) {
             (Origin::Op, _) => Ok(quote(self.op.as_str()).into()),
             (Origin::Unknown, _) => Ok("null".into()),
+            (origin, Some(_)) if is_old && self.lacks_old_value(origin) => {
+                Err(Problem::not_found("the old value is not known"))
+            }
             (origin, Some(row)) => row.read(self.schema, origin, name).map(Cow::from),
             (_, None) if !(is_old && self.is_missing) => Ok("null".into()),
             (origin, None) => {

@@ -226,7 +226,40 @@ fn a_filter_knows_what_it_names() {
     let parse = |text| Filter::parse(text, &Limits::default());
     let filter = parse("after.j.before = 1 AND Gone IS NULL").unwrap();
     assert!(!filter.names_before() && parse("BEFORE.n > 1").unwrap().names_before());
-    assert_eq!(["J", "gone", "before"].map(|name| filter.names_column(name)), [true, true, false]);
+    let schema = table("id LONG, j JSON, before LONG, PRIMARY KEY (id)").schema;
+    let bound = filter.bind(&schema);
+    assert_eq!([0, 1, 2].map(|index| bound.names_column(index)), [false, true, false]);
     assert!(filter.check(&table(COLUMNS).schema).unwrap_err().detail.contains("Gone"));
     assert!(parse("id = ?").is_err() && parse("id = 1 id").is_err());
+}
+
+#[test]
+fn a_filter_delivers_a_change_that_hangs_on_an_unknown_old_value() {
+    let schema = table("id INTEGER, m INTEGER, n INTEGER, PRIMARY KEY (id)").schema;
+    let old = Image::Partial(r#"{"id":1,"m":1,"n":null}"#, &schema.column_ids()[2..]);
+    let new = Some(r#"{"id":1,"m":1,"n":2}"#);
+    for (text, expected) in [
+        ("before.n = 5", [true, true]),
+        ("before.n IS NOT NULL", [true, true]),
+        ("n = 5", [false, true]),
+        ("before.m = 5", [false, false]),
+        ("before.n = 5 AND before.m = 5", [false, false]),
+    ] {
+        let filter = Filter::parse(text, &Limits::default()).unwrap().bind(&schema);
+        let found = [(Op::Update, new), (Op::Delete, None)]
+            .map(|(op, new)| filter.matches(op, r#"{"id":1}"#, old, new));
+        assert_eq!(found, expected, "{text}");
+    }
+}
+
+#[test]
+fn a_filter_delivers_every_row_of_a_version_whose_types_it_does_not_fit() {
+    let number = table("id INTEGER, n INTEGER, PRIMARY KEY (id)").schema;
+    let text = table("id INTEGER, n STRING, PRIMARY KEY (id)").schema;
+    let filter = Filter::parse("n = 'five'", &Limits::default()).unwrap();
+    let passes = |filter: crate::BoundFilter| {
+        filter.matches(Op::Insert, r#"{"id":1}"#, Image::Absent, Some(r#"{"id":1,"n":5}"#))
+    };
+    assert!(passes(filter.follow(&[&text], &number)));
+    assert!(!passes(filter.follow(&[&number], &number)), "it never fitted this table");
 }
