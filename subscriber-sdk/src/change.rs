@@ -356,7 +356,8 @@ mod tests {
     fn an_unknown_old_value_is_listed_as_unknown_and_not_as_null() {
         let change = decode::<Bag<u32>>(Some(json!(["kg", "tag"]))).unwrap();
         let fields = change.changed_fields().unwrap();
-        let found: Vec<_> = fields.iter().map(|f| (&*f.name, f.old, f.is_old_unknown, f.new)).collect();
+        let found: Vec<_> =
+            fields.iter().map(|f| (&*f.name, f.old, f.is_old_unknown, f.new)).collect();
         assert_eq!(found, [("kg", None, true, Some("7")), ("tag", None, true, Some("null"))]);
     }
 }

@@ -59,8 +59,8 @@ impl Counted {
         for entry in block.entries() {
             let (position, Entry::Row(row)) = entry? else { continue };
             if sieve.selected(row.table)?.is_none() {
- continue;
- }
+                continue;
+            }
             if sieve.passes(&row, block.header.committed_at, |expiry| {
                 images.get(position, row.table, expiry)
             })? {

@@ -43,14 +43,15 @@ impl<'a> Names<'a> {
     pub fn columns_at(self, names: &[String], version: u32) -> Vec<String> {
         let Some(schema) = self.table.schema_at(version) else { return Vec::new() };
         let named_in = self.schemas_through(version);
-        let follow = |name: &String| {
-            match named_in.iter().find_map(|named| Some(named.column_ids()[named.find(name)?])) {
-                Some(id) => {
-                    let index = schema.column_ids().iter().position(|other| *other == id)?;
-                    Some(schema.columns()[index].name.clone())
-                }
-                None => schema.is_collection().then(|| name.clone()),
+        let follow = |name: &String| match named_in
+            .iter()
+            .find_map(|named| Some(named.column_ids()[named.find(name)?]))
+        {
+            Some(id) => {
+                let index = schema.column_ids().iter().position(|other| *other == id)?;
+                Some(schema.columns()[index].name.clone())
             }
+            None => schema.is_collection().then(|| name.clone()),
         };
         names.iter().filter_map(follow).collect()
     }

@@ -84,7 +84,8 @@ impl Reader {
             return self.read_log(store, through, take);
         };
         let position = self.next - 1;
-        if !snapshot::read(store, &self.selection, &mut self.bindings, position, place, &mut take)? {
+        if !snapshot::read(store, &self.selection, &mut self.bindings, position, place, &mut take)?
+        {
             take(Item::SnapshotEnd { position })?;
             self.snapshot_row = None;
         }

@@ -84,7 +84,12 @@ impl Selection {
 
     /// Fails if the reader cannot pass the DDL at `position`, which leaves an included table at
     /// `version`.
-    pub(super) fn check_ddl(&self, table: &Table, position: u64, version: Option<u32>) -> Result<()> {
+    pub(super) fn check_ddl(
+        &self,
+        table: &Table,
+        position: u64,
+        version: Option<u32>,
+    ) -> Result<()> {
         if table.dropped_at == Some(position) {
             return self.check_drop_accepted(table, position);
         }

@@ -5,7 +5,9 @@ use serde_json::json;
 
 use super::start::first_position;
 use super::{Place, Selection};
-use crate::store::{Point, Reclaimer, RowPlace};
+use crate::store::{
+    Author, Batch, BlockBuilder, Entry, Point, Reclaimer, RowChange, RowPlace, SubscriptionRecord,
+};
 use crate::testing::TestBroker;
 
 fn broker() -> TestBroker {
@@ -155,4 +157,44 @@ fn a_snapshot_of_many_pages_resumes_from_any_row() {
     test.store().tidy_snapshots(&[]).unwrap();
     let (events, outcome) = test.read_after(Selection::everything(ImageMode::Off), after);
     assert_eq!((events.len(), outcome.unwrap_err().code), (0, ErrorCode::PositionExpired));
+}
+
+#[test]
+fn unknown_old_values_are_named_to_the_readers_who_are_sent_them() {
+    let test = broker();
+    test.sql("ALTER TABLE t (ADD w STRING)");
+    test.put("t", [json!({"id": 1}), json!({"id": 1, "v": "new"})]);
+    let (store, head) = (test.store(), test.store().head());
+    let block = store.blocks(head.position, head.position, 1).unwrap().remove(0);
+    let Some(Ok((_, Entry::Row(update)))) = block.entries().last() else { panic!("no update") };
+    let unknown =
+        RowChange::pack_columns([store.catalog().named("t").unwrap().schema().column_ids()[1]]);
+    let mut log = BlockBuilder::new(head.position + 1, head.time, &Author::default());
+    log.push(
+        &Entry::Row(RowChange { unknown_before: &unknown, ..update }),
+        br#"{"id":1,"v":null,"w":null}"#,
+    );
+    let mut batch = Batch::new(store, head, 0);
+    batch.append(log);
+    store.commit(batch.write().unwrap().into_iter().collect()).unwrap();
+
+    let read = |images, filter: Option<&str>, column: Option<&str>| {
+        let list = column.map(|name| ("t".to_owned(), vec![name.to_owned()]));
+        let record = SubscriptionRecord {
+            tables: vec!["t".to_owned()],
+            before_images: images,
+            filter: filter.map(str::to_owned),
+            columns: list.into_iter().collect(),
+            ..SubscriptionRecord::default()
+        };
+        let (events, _) = test.read(Selection::of(&record), head.position + 1);
+        events.first().map(|event| event["unknown_before"].clone())
+    };
+    let (named, silent) = (Some(json!(["v"])), Some(json!(null)));
+    assert_eq!(read(ImageMode::Required, None, None), named);
+    assert_eq!(read(ImageMode::Required, None, Some("v")), named);
+    assert_eq!(read(ImageMode::Required, None, Some("w")), silent);
+    assert_eq!(read(ImageMode::Off, None, None), silent);
+    assert_eq!(read(ImageMode::Required, Some("before.v = 'old'"), None), named);
+    assert_eq!(read(ImageMode::Required, Some("before.w = 'old'"), None), None);
 }

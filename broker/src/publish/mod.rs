@@ -1,3 +1,4 @@
 //! Delivery of subscriptions to systems outside the broker.
 
+mod formats;
 pub mod kafka;

@@ -151,7 +151,9 @@ impl Interest {
             None => (table?.name(), spelled?),
         };
         if !self.includes(name) {
-            return Err(Problem::invalid(format!("{name} is not one of the subscription's tables")));
+            return Err(Problem::invalid(format!(
+                "{name} is not one of the subscription's tables"
+            )));
         }
         if self.columns.insert(name.to_owned(), names).is_some() {
             return Err(Problem::invalid(format!("{name} is given twice")));

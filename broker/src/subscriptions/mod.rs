@@ -4,6 +4,8 @@
 //! Every method that changes something syncs it first, and so blocks.
 
 mod interest;
+#[cfg(test)]
+mod migration_tests;
 mod restored;
 mod settings;
 mod status;
@@ -123,8 +125,7 @@ impl Subscriptions {
             )));
         }
         let present = Interest::of(&record);
-        let interest =
-            Interest::check(&self.store.catalog(), wanted, &present, &self.limits)?;
+        let interest = Interest::check(&self.store.catalog(), wanted, &present, &self.limits)?;
         if interest == present {
             return Ok(());
         }

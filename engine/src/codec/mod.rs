@@ -28,7 +28,7 @@ pub(super) use json::quote;
 pub use key::Key;
 pub(super) use key::time_part_bytes;
 pub use number::Decimal;
-pub(super) use odd::Moment;
+pub use odd::Moment;
 pub(super) use parts::whole_number;
 pub use row::EncodedRow;
 pub(super) use value::{canonical, parse_canonical};

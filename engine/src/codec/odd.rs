@@ -20,15 +20,19 @@ impl Type {
 
 /// A date or a time, odd or not, in the order in which they sort.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Moment {
+pub enum Moment {
+    /// `-infinity`.
     NegativeInfinity,
+    /// A day and a time, which the calendar need not have.
     At {
         /// Negative for BC. Year 0 is MySQL's.
         year: i32,
         /// The month, day, hour, minute and second.
         parts: [u8; 5],
+        /// The fraction of the second.
         nanos: i32,
     },
+    /// `infinity`.
     Infinity,
 }
 

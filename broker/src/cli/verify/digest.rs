@@ -1,6 +1,11 @@
 //! Stands for rows by digests that can be compared across schema versions.
+//!
+//! Columns are matched by id, so a rename changes nothing. Where a migration may have changed a
+//! value in a way that cannot be worked out from here, a difference is undecided and is no fault.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use erstwhile_schemas::{ColumnInfo, Row, SchemaInfo, TableInfo};
 use serde_json::value::RawValue;
@@ -11,91 +16,175 @@ pub fn hash(text: &str) -> u64 {
     hasher.finish()
 }
 
-#[derive(Clone, Copy)]
+fn short_hash(text: &str) -> u32 {
+    hash(text) as u32
+}
+
+#[derive(Clone)]
 pub struct Digest {
     version: u32,
     /// Of the row as it was written.
     whole: u64,
-    /// Of the row as it reads in the newest schema.
-    upgraded: u64,
+    /// Of each column, and then of a collection's other fields. A table that has only ever had one
+    /// version needs none.
+    values: Option<Arc<[u32]>>,
 }
 
-impl Digest {
-    pub fn matches(self, other: Self) -> bool {
-        if self.version == other.version {
-            self.whole == other.whole
-        } else {
-            self.upgraded == other.upgraded
-        }
-    }
+/// Whether two digests are of the same row. The greatest of the columns' answers is the row's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Likeness {
+    Same,
+    /// They differ only in values that are unknown, or that a migration may have changed.
+    Undecided,
+    Different,
 }
 
-/// A table's columns, in every version.
+/// Where a later row comes from, and so how it tells of unknown values.
+#[derive(Clone, Copy)]
+pub enum Later<'a> {
+    /// An event's `before`, with its `unknown_before`.
+    Image(&'a [String]),
+    /// The table, which shows an unknown value as a plain null.
+    Stored,
+}
+
+/// What a column of a later version holds for a row of an earlier one.
+struct Expected {
+    /// Its place in the earlier version, or else the hash of its default.
+    value: Result<usize, u32>,
+    /// It was converted, or its source gave old rows a value.
+    may_differ: bool,
+}
+
+/// A table's columns and keys, in every version.
 pub struct Shapes {
-    columns: Vec<ColumnInfo>,
-    key_names: Vec<String>,
-    collection: bool,
-    /// For each version from the first, where it had each of the newest columns.
-    places: Vec<Vec<Option<usize>>>,
-    /// For each of the newest columns, whether a record in it has gained or lost a field. Such a
-    /// column is compared only between rows of one version.
-    reshaped: Vec<bool>,
+    /// From the first.
+    versions: Vec<SchemaInfo>,
+    /// For each version, the index of the last one that has the same key.
+    key_ends: Vec<usize>,
+    /// It follows a source, or once did.
+    is_copy: bool,
+    /// By the earlier version and the later.
+    expected: HashMap<(u32, u32), Vec<Expected>>,
 }
 
 impl Shapes {
     /// `earlier` is every version before the table's present one, in order.
     pub fn new(table: &TableInfo, earlier: &[SchemaInfo]) -> Self {
-        let places_in = |old: &Vec<ColumnInfo>| {
-            // Ids rise along the columns.
-            let place = |new: &ColumnInfo| old.binary_search_by_key(&new.id, |old| old.id).ok();
-            table.columns.iter().map(place).collect()
-        };
-        let versions = earlier.iter().map(|schema| &schema.columns).chain([&table.columns]);
-        let is_reshaped = |new: &ColumnInfo| {
-            let mut olds = earlier.iter().flat_map(|schema| &schema.columns);
-            olds.any(|old| old.id == new.id && old.sql_type != new.sql_type)
-        };
-        Self {
-            reshaped: table.columns.iter().map(is_reshaped).collect(),
-            places: versions.map(places_in).collect(),
-            columns: table.columns.clone(),
-            key_names: table.primary_key.clone(),
-            collection: table.json_collection,
+        let mut newest = SchemaInfo::default();
+        (newest.columns, newest.primary_key) = (table.columns.clone(), table.primary_key.clone());
+        let versions = [earlier, &[newest]].concat();
+        let mut key_ends: Vec<_> = (0..versions.len()).collect();
+        for index in (1..versions.len()).rev() {
+            if key_identity(&versions[index - 1]).eq(key_identity(&versions[index])) {
+                key_ends[index - 1] = key_ends[index];
+            }
         }
+        let has_source_type = table.columns.iter().any(|column| column.source_type.is_some());
+        let is_copy = table.source.is_some() || has_source_type;
+        Self { versions, key_ends, is_copy, expected: HashMap::new() }
+    }
+
+    fn index_of(&self, version: u32) -> Option<usize> {
+        Some(version.checked_sub(1)? as usize).filter(|index| *index < self.versions.len())
     }
 
     /// `None` if the table never had that version.
     pub fn digest(&self, row: &Row, version: u32) -> Option<Digest> {
-        let places = self.places.get(version.checked_sub(1)? as usize)?;
-        let values: Vec<_> = row.fields().map(|(_, value)| value).collect();
-        let mut upgraded = DefaultHasher::new();
-        for ((column, place), reshaped) in self.columns.iter().zip(places).zip(&self.reshaped) {
-            let value = match place {
-                _ if *reshaped => None,
-                Some(place) => values.get(*place).copied(),
-                None => Some(column.default.as_deref().map_or("null", RawValue::get)),
-            };
-            value.hash(&mut upgraded);
-        }
-        if self.collection {
-            row.fields().skip(self.columns.len()).for_each(|field| field.hash(&mut upgraded));
-        }
-        Some(Digest { version, whole: hash(row.as_json()), upgraded: upgraded.finish() })
+        let count = self.versions[self.index_of(version)?].columns.len();
+        let values = (self.versions.len() > 1).then(|| {
+            let (mut fields, mut others) = (row.fields(), DefaultHasher::new());
+            let mut values: Vec<_> =
+                fields.by_ref().take(count).map(|it| short_hash(it.1)).collect();
+            fields.for_each(|field| field.hash(&mut others));
+            values.push(others.finish() as u32);
+            values.into()
+        });
+        Some(Digest { version, whole: hash(row.as_json()), values })
     }
 
-    /// The values of the key's columns in a row or a key, with commas between.
-    pub fn key_of(&self, row: &Row) -> Box<str> {
+    /// Whether `new` is what the row `old` reads as in `new`'s version.
+    pub fn compare(&mut self, old: &Digest, new: &Digest, later: Later<'_>) -> Likeness {
+        let unknown = if let Later::Image(unknown) = later { unknown } else { &[] };
+        if old.version == new.version && unknown.is_empty() {
+            return if old.whole == new.whole { Likeness::Same } else { Likeness::Different };
+        }
+        let (Some(olds), Some(news)) = (&old.values, &new.values) else {
+            return Likeness::Undecided;
+        };
+        let Some(span) = self.versions.get(old.version as usize - 1..new.version as usize) else {
+            return Likeness::Different;
+        };
+        let Some(SchemaInfo { columns, .. }) = span.last() else { return Likeness::Different };
+        if news.len() != columns.len() + 1 || olds.last() != news.last() {
+            return Likeness::Different;
+        }
+        let expected = self.expected.entry((old.version, new.version)).or_insert_with(|| {
+            columns.iter().map(|column| Expected::new(column, span, self.is_copy)).collect()
+        });
+        let hides_unknowns = self.is_copy && matches!(later, Later::Stored);
+        let null = short_hash("null");
+        let compare = |((column, expected), &found): ((&ColumnInfo, &Expected), &u32)| {
+            if unknown.contains(&column.name) {
+                return if found == null { Likeness::Undecided } else { Likeness::Different };
+            }
+            if expected.value.map_or_else(Some, |place| olds.get(place).copied()) == Some(found) {
+                Likeness::Same
+            } else if expected.may_differ || (hides_unknowns && found == null) {
+                Likeness::Undecided
+            } else {
+                Likeness::Different
+            }
+        };
+        let answers = columns.iter().zip(&*expected).zip(news.iter()).map(compare);
+        answers.max().unwrap_or(Likeness::Same)
+    }
+
+    /// Identifies the key of a row, or a key, of `version`. It is the same through renames and
+    /// widenings, and differs once the table has been given another key.
+    pub fn key_of(&self, row: &Row, version: u32) -> Box<str> {
+        let index = self.index_of(version).unwrap_or(self.versions.len() - 1);
         let fields: Vec<_> = row.fields().collect();
         let value =
             |name: &String| fields.iter().find(|it| it.0 == *name).map_or("null", |it| it.1);
-        self.key_names.iter().map(value).collect::<Vec<_>>().join(",").into()
+        let values: Vec<_> = self.versions[index].primary_key.iter().map(value).collect();
+        format!("{}:{}", self.key_ends[index], values.join(",")).into()
     }
 
-    /// The key as events show it.
+    /// The key as events last showed it.
     pub fn key_object(&self, key: &str) -> Option<Row> {
-        let values: Vec<Box<RawValue>> = serde_json::from_str(&format!("[{key}]")).ok()?;
+        let (index, values) = key.split_once(':')?;
+        let names = &self.versions.get(index.parse::<usize>().ok()?)?.primary_key;
+        let values: Vec<Box<RawValue>> = serde_json::from_str(&format!("[{values}]")).ok()?;
         let field = |(name, value): (&String, _)| format!("{}:{value}", serde_json::json!(name));
-        let fields: Vec<_> = self.key_names.iter().zip(values).map(field).collect();
+        let fields: Vec<_> = names.iter().zip(values).map(field).collect();
         serde_json::from_str(&format!("{{{}}}", fields.join(","))).ok()
     }
+}
+
+impl Expected {
+    /// `span` is the versions from the earlier one to the later, which has `column`.
+    fn new(column: &ColumnInfo, span: &[SchemaInfo], is_copy: bool) -> Self {
+        let forms = || span.iter().flat_map(|it| &it.columns).filter(|it| it.id == column.id);
+        let is_retyped = forms().any(|form| match (spelling_type(form), spelling_type(column)) {
+            ("LONG", "LONG") => false,
+            (then, now) => then != now || form.source_type != column.source_type,
+        });
+        let place = span[0].columns.iter().position(|it| it.id == column.id);
+        let default = forms().next().and_then(|added| added.default.as_deref());
+        Self {
+            value: place.ok_or_else(|| short_hash(default.map_or("null", RawValue::get))),
+            may_differ: is_retyped || (is_copy && place.is_none()),
+        }
+    }
+}
+
+/// A column's type, but for the width of an integer, which changes no value.
+fn spelling_type(column: &ColumnInfo) -> &str {
+    if column.sql_type == "INTEGER" { "LONG" } else { &column.sql_type }
+}
+
+fn key_identity(schema: &SchemaInfo) -> impl Iterator<Item = (u32, &str)> {
+    let column = |name: &String| schema.columns.iter().find(|column| column.name == *name);
+    schema.primary_key.iter().filter_map(column).map(|column| (column.id, spelling_type(column)))
 }

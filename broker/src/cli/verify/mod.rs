@@ -8,6 +8,8 @@ mod digest;
 mod feeds;
 mod report;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};

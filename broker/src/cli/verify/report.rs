@@ -47,6 +47,7 @@ pub enum Gap {
     NoTopic,
     Dropped,
     Altered,
+    Migrated,
 }
 
 impl Gap {
@@ -70,6 +71,9 @@ impl Gap {
             Self::NoTopic => "topics that do not exist",
             Self::Dropped => "events and names of dropped tables",
             Self::Altered => "tables that kept being altered while they were read",
+            Self::Migrated => {
+                "rows with values that a migration converted, filled in or left unknown"
+            }
         }
     }
 }

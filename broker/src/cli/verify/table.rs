@@ -5,13 +5,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use erstwhile_schemas::{BeforeState, Event, Op, StoredRow, TableInfo};
+use erstwhile_schemas::{BeforeState, Cause, Event, Op, StoredRow, TableInfo};
 
-use super::digest::{Digest, Shapes, hash};
+use super::digest::{Digest, Later, Likeness, Shapes, hash};
 use super::report::{Fault, FaultKind, Gap, Report};
 
 /// A key as one change left it.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 struct Version {
     position: u64,
     row_id: u64,
@@ -27,6 +27,8 @@ struct KeyState {
     /// The feed had an event at the stored row's version.
     met: bool,
     last: Option<Version>,
+    /// The last event only restated the stored row, which need not have been written again.
+    is_restated: bool,
     /// The log has a change to it that the feed has not reached.
     lags: bool,
 }
@@ -71,7 +73,7 @@ impl TableCheck {
             expires: row.expires_at.is_some(),
         };
         let state = KeyState { stored: Some(stored), ..KeyState::default() };
-        self.keys.insert(self.shapes.key_of(&row.row), state);
+        self.keys.insert(self.shapes.key_of(&row.row, self.info.schema_version), state);
     }
 
     /// Whether the event at `position` is one to check.
@@ -87,7 +89,13 @@ impl TableCheck {
     }
 
     pub fn blame(&self, event: &Event, kind: FaultKind, detail: &str, report: &mut Report) {
-        self.fault(&self.shapes.key_of(&event.key), event.position, kind, detail, report);
+        self.fault(
+            &self.shapes.key_of(&event.key, event.schema_version),
+            event.position,
+            kind,
+            detail,
+            report,
+        );
     }
 
     fn fault(&self, key: &str, position: u64, kind: FaultKind, detail: &str, report: &mut Report) {
@@ -103,7 +111,7 @@ impl TableCheck {
     /// Takes the next event of the feed, which is not a repeat.
     pub fn add_event(&mut self, event: &Event, report: &mut Report) {
         report.events += 1;
-        let key = self.shapes.key_of(&event.key);
+        let key = self.shapes.key_of(&event.key, event.schema_version);
         let mut state = self.keys.remove(&key).unwrap_or_default();
         if let Err((kind, detail)) = self.advance(&key, &mut state, event, report) {
             self.fault(&key, event.position, kind, &detail, report);
@@ -119,9 +127,9 @@ impl TableCheck {
         report: &mut Report,
     ) -> Result<(), (FaultKind, String)> {
         let position = event.position;
-        let stored = state.stored.filter(|stored| stored.position == position);
+        let stored = state.stored.as_ref().filter(|stored| stored.position == position);
         state.met |= stored.is_some();
-        if let Some(last) = state.last.filter(|last| last.position > position) {
+        if let Some(last) = state.last.as_ref().filter(|last| last.position > position) {
             if self.is_compacted {
                 // It may be a repeat of a record that has been shed.
                 self.skip(Gap::Compacted);
@@ -137,10 +145,13 @@ impl TableCheck {
             row: after.and_then(|row| self.shapes.digest(row, event.schema_version)),
             expires: event.expires_at.is_some(),
         };
-        let previous = state.last.replace(new);
+        let previous = state.last.replace(new.clone());
         let is_sound = (event.op == Op::Delete) == new.row.is_none()
-            && after.is_none_or(|row| new.row.is_some() && *self.shapes.key_of(row) == *key)
+            && after.is_none_or(|row| {
+                new.row.is_some() && *self.shapes.key_of(row, event.schema_version) == *key
+            })
             && (event.before_state == BeforeState::Present) == event.before.is_some()
+            && (event.unknown_before.is_empty() || event.before.is_some())
             && (event.before_state == BeforeState::NotRequested
                 || (event.op == Op::Insert) == (event.before_state == BeforeState::None));
         if !is_sound {
@@ -149,22 +160,39 @@ impl TableCheck {
             return Err((FaultKind::Malformed, detail));
         }
         report.rows += u64::from(stored.is_some());
-        self.link(previous, new, event, report)?;
-        let same = |stored: Version| {
-            stored.row_id == new.row_id
-                && stored.row.zip(new.row).is_some_and(|(a, b)| a.matches(b))
-        };
-        if !stored.is_none_or(same) {
-            return Err((FaultKind::Fold, "the table has another row at this version".to_owned()));
+        state.is_restated = (event.op, event.cause) == (Op::Update, Some(Cause::Resync))
+            && state
+                .stored
+                .as_ref()
+                .is_some_and(|it| self.against_table(&new, it) == Likeness::Same);
+        self.link(previous, &new, event, report)?;
+        match stored.map(|stored| self.against_table(&new, stored)) {
+            Some(Likeness::Different) => {
+                return Err((
+                    FaultKind::Fold,
+                    "the table has another row at this version".to_owned(),
+                ));
+            }
+            Some(Likeness::Undecided) => self.skip(Gap::Migrated),
+            Some(Likeness::Same) | None => {}
         }
         Ok(())
+    }
+
+    fn against_table(&mut self, written: &Version, stored: &Version) -> Likeness {
+        match (&written.row, &stored.row) {
+            (Some(old), Some(new)) if written.row_id == stored.row_id => {
+                self.shapes.compare(old, new, Later::Stored)
+            }
+            _ => Likeness::Different,
+        }
     }
 
     /// The chain check, between two events of one key.
     fn link(
         &mut self,
         previous: Option<Version>,
-        new: Version,
+        new: &Version,
         event: &Event,
         report: &mut Report,
     ) -> Result<(), (FaultKind, String)> {
@@ -193,12 +221,16 @@ impl TableCheck {
         match (&event.before, event.before_state) {
             (Some(before), _) => {
                 report.before_images += 1;
-                if !self
-                    .shapes
-                    .digest(before, event.schema_version)
-                    .is_some_and(|it| it.matches(old))
-                {
-                    return broken(FaultKind::Before, "its `before` is not the key's `after`");
+                let (before, image) = (
+                    self.shapes.digest(before, event.schema_version),
+                    Later::Image(&event.unknown_before),
+                );
+                match before.map(|before| self.shapes.compare(&old, &before, image)) {
+                    Some(Likeness::Same) => {}
+                    Some(Likeness::Undecided) => self.skip(Gap::Migrated),
+                    Some(Likeness::Different) | None => {
+                        return broken(FaultKind::Before, "its `before` is not the key's `after`");
+                    }
                 }
             }
             (None, BeforeState::Disabled) => self.skip(Gap::ImagesDisabled),
@@ -214,7 +246,7 @@ impl TableCheck {
         if is_in_feed || position <= self.after || position > self.read_through {
             return;
         }
-        let key = self.shapes.key_of(&event.key);
+        let key = self.shapes.key_of(&event.key, event.schema_version);
         if position > self.through {
             self.keys.entry(key).or_default().lags = true;
         } else if position > self.trimmed && !self.is_compacted {
@@ -222,7 +254,7 @@ impl TableCheck {
             self.fault(&key, position, FaultKind::Missing, &detail, report);
             // Its consequences for the fold are no further faults.
             let state = self.keys.entry(key).or_default();
-            state.met |= state.stored.is_some_and(|stored| stored.position == position);
+            state.met |= state.stored.as_ref().is_some_and(|stored| stored.position == position);
             state.last.take_if(|last| last.position < position);
         }
     }
@@ -246,7 +278,7 @@ impl TableCheck {
         knows_lag: bool,
     ) -> Result<Option<Gap>, (u64, FaultKind, &'static str)> {
         // A later event may have come after the key's place in the table was read.
-        let settled = state.last.filter(|last| last.position <= self.read_from);
+        let settled = state.last.as_ref().filter(|last| last.position <= self.read_from);
         let Some(Version { position: version, .. }) = state.stored else {
             return match settled.filter(|last| last.row.is_some()) {
                 _ if state.lags => Ok(Some(Gap::Lag)),
@@ -262,7 +294,7 @@ impl TableCheck {
             };
         };
         match settled {
-            Some(last) if last.position > version => {
+            Some(last) if last.position > version && !state.is_restated => {
                 Err((last.position, FaultKind::Fold, "the table's row is older than this event"))
             }
             _ if state.met => Ok(None),

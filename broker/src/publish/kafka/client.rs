@@ -188,7 +188,8 @@ impl ClientContext for Listener {
         tracing::debug!(%error, reason, "librdkafka");
         let kept = match error.rdkafka_error_code() {
             Some(RDKafkaErrorCode::Authentication | RDKafkaErrorCode::SSL) => &self.last_refusal,
-            _ if reason.ends_with("brokers are down") => return,
+            // It follows each broker's own complaint, which says more.
+            Some(RDKafkaErrorCode::AllBrokersDown) => return,
             _ => &self.last_error,
         };
         *kept.lock() = Some(with_hint(reason));

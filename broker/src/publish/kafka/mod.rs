@@ -5,15 +5,14 @@
 
 mod audit;
 mod client;
-mod debezium;
 mod murmur2;
 mod pacing;
 mod probe;
 mod producer;
 mod progress;
 mod publisher;
-mod record;
 mod session;
+mod spellings;
 mod stand_in;
 mod topics;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use erstwhile_schemas::{ErrorCode, Problem};
+use erstwhile_sdk::Backoff;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
@@ -29,7 +30,7 @@ pub struct Publisher {
     name: String,
     /// The generation in which it has written one.
     published_in: Option<u64>,
-    backoff: Duration,
+    backoff: Backoff,
 }
 
 impl Publisher {
@@ -48,7 +49,7 @@ impl Publisher {
             runtime,
             name,
             published_in: None,
-            backoff: FIRST_BACKOFF,
+            backoff: Backoff::new(FIRST_BACKOFF, MAX_BACKOFF),
         }
     }
 
@@ -61,7 +62,7 @@ impl Publisher {
             }
             let (reason, backoff) = match self.publish(&mut plan) {
                 Ok(()) => continue,
-                Err(Halt::Retry(reason)) => (reason, self.backoff),
+                Err(Halt::Retry(reason)) => (reason, self.backoff.next_wait()),
                 Err(Halt::Fenced(reason)) => (reason, MAX_BACKOFF),
                 Err(Halt::Fail(problem)) => {
                     self.subscription.fail(&plan, &problem);
@@ -73,7 +74,6 @@ impl Publisher {
             if !plan.is_outdated() {
                 self.subscription.set_trouble(Some(Problem::unavailable(reason)));
                 self.wait(&mut plan, async { tokio::time::sleep(backoff).await });
-                self.backoff = (backoff * 2).min(MAX_BACKOFF);
             }
         }
     }
@@ -100,7 +100,7 @@ impl Publisher {
             }
             session.publish(head)?;
             self.subscription.set_trouble(None);
-            self.backoff = FIRST_BACKOFF;
+            self.backoff.reset();
             session.pace();
             let point = session.point();
             self.wait(plan, async {
@@ -124,7 +124,10 @@ impl Publisher {
     /// and this store knows it for void by its generation.
     fn forget_progress(&self) {
         let record = self.subscription.record();
-        let disputed = record.failure.is_some_and(|failure| failure.code == ErrorCode::Conflict);
+        // A conflict at a position is about the log, and not about who owns the progress.
+        let disputed = record.failure.is_some_and(|failure| {
+            failure.code == ErrorCode::Conflict && failure.position.is_none()
+        });
         if disputed || record.kafka.is_none_or(|kafka| kafka.published.is_none()) {
             return;
         }

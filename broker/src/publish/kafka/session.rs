@@ -1,7 +1,8 @@
 //! One connection's worth of publishing, under one plan.
 //!
 //! - A Kafka transaction holds whole transactions of ours, and the progress that they make.
-//! - A key's partition is fixed by the partition count that was saved before its first record.
+//! - A key's partition is fixed by the partition count that was saved before its first record,
+//!   and by the key's first [spelling](super::spellings).
 
 use std::collections::HashMap;
 
@@ -11,10 +12,11 @@ use rdkafka::message::{Header, OwnedHeaders};
 use super::client::Cluster;
 use super::producer::{MAX_BATCH_BYTES, Producer, Record};
 use super::progress::{self, Progress, ProgressReader};
-use super::record::RecordWriter;
+use super::spellings::Spellings;
 use super::topics::Admin;
 use super::{Halt, murmur2};
-use crate::feed::{Change, Item, Place, Reader, Selection};
+use crate::feed::{Change, Item, Place, Reader, Renderer, Selection};
+use crate::publish::formats::{self, Encoder};
 use crate::store::{KafkaRecord, Point, Store, SubscriptionRecord, Table};
 use crate::subscriptions::{EventCounts, Subscription, check_topic_name, topic_of};
 
@@ -22,6 +24,8 @@ use crate::subscriptions::{EventCounts, Subscription, check_topic_name, topic_of
 const TRANSACTION_BYTES: usize = 4 << 20;
 /// What a batch, a record and its headers add to a key and a value, besides the table's name.
 const FRAMING_BYTES: usize = 184;
+/// The header that names the columns whose old values are not known.
+const UNKNOWN_BEFORE: &str = "unknown_before";
 
 /// What a session is for.
 #[derive(Clone, Copy)]
@@ -56,7 +60,11 @@ pub struct Session<'a> {
     /// By table name.
     topics: HashMap<String, Topic, foldhash::fast::RandomState>,
     selection: Selection,
-    records: RecordWriter,
+    encoder: Box<dyn Encoder>,
+    spellings: Spellings<'a>,
+    /// The buffers of the record being sent.
+    key: Vec<u8>,
+    value: Vec<u8>,
     sent: Sent,
     /// Everything through here is in Kafka, or is not for it.
     point: Point,
@@ -138,9 +146,21 @@ impl<'a> Session<'a> {
         } else {
             (Producer::connect(cluster, None, batch_bytes)?, record.point())
         };
-        let (records, sent) = (RecordWriter::new(store, record, task.kafka), Sent::default());
-        let mut session =
-            Self { task, producer, batch_bytes, topics, selection, records, sent, point };
+        let (kafka, renderer) = (task.kafka, Renderer::new(store, record.generation));
+        let shared_topic = !kafka.topic.contains("{table}");
+        let mut session = Self {
+            task,
+            producer,
+            batch_bytes,
+            topics,
+            selection,
+            encoder: formats::encoder(kafka.format, &record.name, shared_topic, renderer),
+            spellings: Spellings::new(task.subscription, record.generation),
+            key: Vec::new(),
+            value: Vec::new(),
+            sent: Sent::default(),
+            point,
+        };
         session.claim()?;
         Ok(session)
     }
@@ -232,8 +252,18 @@ impl<'a> Session<'a> {
     fn send(&mut self, change: &Change<'_>) -> Result<(), Halt> {
         let table = change.table.name();
         self.know_topic(change.table)?;
-        self.records.write(change, &self.topics[table].name)?;
-        let size = self.records.key.len() + self.records.value.len() + table.len() + FRAMING_BYTES;
+        let name = &self.topics[table].name;
+        self.key.clear();
+        self.value.clear();
+        self.encoder.write_key(change, name, &mut self.key)?;
+        let cursor = self.encoder.write_value(change, name, &mut self.value)?;
+        let unknown_before = change.unknown_before();
+        let headers = headers(change, cursor, unknown_before.as_deref());
+        let size = self.key.len()
+            + self.value.len()
+            + table.len()
+            + unknown_before.map_or(0, |names| UNKNOWN_BEFORE.len() + names.len() + 8)
+            + FRAMING_BYTES;
         // The limit is read again before it is held against a record: it may have been raised.
         if size > self.topics[table].limit_bytes {
             self.look_up_topic(change.table)?;
@@ -242,24 +272,26 @@ impl<'a> Session<'a> {
         if size > topic.limit_bytes {
             return Err(Halt::Fail(too_large(change, size, topic)));
         }
-        let record = || {
-            let headers = [
-                ("cursor", self.records.cursor()),
-                ("table", table),
-                ("op", change.row.op.as_str()),
-            ];
-            let add = |all: OwnedHeaders, (key, value)| {
-                all.insert(Header { key, value: Some::<&str>(value) })
-            };
+        let spellings = self.spellings.of(change)?;
+        let placing_key = spellings.placing_key(change, &topic.name, &mut *self.encoder)?;
+        let partition =
+            murmur2::partition(placing_key.as_ref().unwrap_or(&self.key), topic.partitions);
+        let record = |key, headers| {
             Record::to(&topic.name)
-                .partition(murmur2::partition(&self.records.key, topic.partitions))
+                .partition(partition)
                 .timestamp(change.committed_at.unix_micros() / 1000)
-                .key(&self.records.key)
-                .headers(headers.into_iter().fold(OwnedHeaders::new_with_capacity(3), add))
+                .key(key)
+                .headers(headers)
         };
-        self.producer.send(record().payload(&self.records.value))?;
         if self.task.kafka.tombstones && change.row.op == Op::Delete {
-            self.producer.send(record())?;
+            let earlier =
+                spellings.earlier_keys(change, &self.key, &topic.name, &mut *self.encoder)?;
+            self.producer.send(record(&self.key, headers.clone()).payload(&self.value))?;
+            for key in [&self.key].into_iter().chain(&earlier) {
+                self.producer.send(record(key, headers.clone()))?;
+            }
+        } else {
+            self.producer.send(record(&self.key, headers).payload(&self.value))?;
         }
         self.sent.bytes += size;
         self.sent.last = change.point();
@@ -299,6 +331,15 @@ impl<'a> Session<'a> {
         self.task.subscription.advance(self.task.record.generation, point, published);
         Ok(())
     }
+}
+
+fn headers(change: &Change<'_>, cursor: &str, unknown_before: Option<&str>) -> OwnedHeaders {
+    let usual =
+        [("cursor", cursor), ("table", change.table.name()), ("op", change.row.op.as_str())];
+    let all = usual.into_iter().chain(unknown_before.map(|names| (UNKNOWN_BEFORE, names)));
+    all.fold(OwnedHeaders::new_with_capacity(3), |all, (key, value)| {
+        all.insert(Header { key, value: Some(value) })
+    })
 }
 
 fn too_large(change: &Change<'_>, size: usize, topic: &Topic) -> Problem {

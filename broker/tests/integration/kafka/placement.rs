@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{Seek, Write};
 
 use erstwhile_load_tests::{Record, dev_command};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Pipeline;
-use crate::support::shared_kafka;
+use super::{Pipeline, position};
+use crate::support::{shared_kafka, wait_until};
 
 /// The partitions that Kafka's Java producer picks for the keys of `records` in `topic`.
 async fn java_partitions(topic: &str, records: &[Record]) -> Vec<i32> {
@@ -76,4 +76,76 @@ async fn topic_that_exists_is_used_with_the_partitions_it_has() {
     let used: BTreeSet<_> = pipeline.records(50).await.iter().map(|r| r.partition).collect();
     assert_eq!(used, BTreeSet::from([0, 1]));
     assert_eq!(pipeline.topics.partitions(&pipeline.topic()).await.unwrap(), Some(2));
+}
+
+/// The number in a record's key, in any format and under either name.
+fn id_of(record: &Record) -> u64 {
+    let key: Value = serde_json::from_str(&record.key).unwrap();
+    let key = key.get("payload").or(key.get("key")).unwrap_or(&key);
+    key.get("id").or(key.get("bag_id")).and_then(Value::as_u64).unwrap()
+}
+
+#[tokio::test]
+async fn key_keeps_its_partition_through_a_rename_and_a_widening_and_each_spelling_is_buried() {
+    const WIDE: u64 = 1 << 40;
+    let mut pipeline = Pipeline::new("respelled").await;
+    let mut feeds = Vec::new();
+    for (format, spellings) in [("json", 2), ("debezium", 3), ("debezium_schemaless", 2)] {
+        for (kind, template) in [("own", "{subscription}.{table}"), ("shared", "{subscription}.t")]
+        {
+            let name = format!("respelled-{}-{kind}", format.replace('_', "-"));
+            let kafka = json!({"format": format, "topic": template, "tombstones": true, "delivery": "at_least_once"});
+            pipeline.broker.subscribe(&name, json!({"tables": ["t"], "kafka": kafka})).await;
+            feeds.push((name, spellings));
+        }
+    }
+    let ids: Vec<u64> = (0..20).collect();
+    let rows = |name: &str, ids: &[u64]| ids.iter().map(|id| json!({name: id})).collect();
+    pipeline.broker.put_rows("t", rows("id", &ids)).await;
+    pipeline.broker.sql("ALTER TABLE t RENAME COLUMN id TO bag_id").await;
+    pipeline.broker.put_rows("t", rows("bag_id", &ids)).await;
+    for (name, _) in &feeds {
+        pipeline.records_of(&format!("{name}.t"), 2 * ids.len()).await;
+    }
+    pipeline.broker.sql("ALTER TABLE t (MODIFY bag_id LONG)").await;
+    pipeline.broker.restart().await.unwrap();
+    pipeline.broker.put_rows("t", rows("bag_id", &[&ids[..], &[WIDE]].concat())).await;
+    let last = position(&pipeline.broker.sql("DELETE FROM t").await);
+
+    for (name, spellings) in feeds {
+        wait_until(&format!("{name} has published"), async || {
+            (position(&pipeline.broker.subscription(&name).await) >= last).then_some(())
+        })
+        .await;
+        let (mut homes, mut last_records) = (HashMap::new(), HashMap::new());
+        for record in pipeline.records_of(&format!("{name}.t"), 1).await {
+            let home = *homes.entry(id_of(&record)).or_insert(record.partition);
+            assert_eq!(record.partition, home, "{name}: {}", record.key);
+            last_records.insert(record.key.clone(), record);
+        }
+        assert!(homes.into_values().collect::<BTreeSet<_>>().len() > 1, "{name}");
+        assert!(last_records.values().all(|record| record.value.is_none()), "{name}");
+        assert_eq!(last_records.len(), ids.len() * spellings + 1, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn key_keeps_its_partition_when_a_seek_goes_back_before_its_rename() {
+    let pipeline = Pipeline::new("respelled-back").await;
+    let rows = |name: &str| (0..20).map(|id| json!({name: id})).collect();
+    pipeline.broker.put_rows("t", rows("id")).await;
+    pipeline.broker.sql("ALTER TABLE t RENAME COLUMN id TO bag_id").await;
+    pipeline.subscribe(json!({"tombstones": true})).await;
+    pipeline.broker.put_rows("t", rows("bag_id")).await;
+    pipeline.records(20).await;
+    pipeline.seek("earliest").await;
+    pipeline.broker.sql("DELETE FROM t").await;
+
+    let (mut homes, mut is_buried) = (HashMap::new(), HashMap::new());
+    for record in pipeline.records(120).await {
+        let home = *homes.entry(id_of(&record)).or_insert(record.partition);
+        assert_eq!(record.partition, home, "{}", record.key);
+        is_buried.insert(record.key, record.value.is_none());
+    }
+    assert_eq!(is_buried.into_values().collect::<Vec<_>>(), [true; 40]);
 }

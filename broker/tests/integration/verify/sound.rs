@@ -134,3 +134,26 @@ async fn a_direct_feed_is_checked_past_expiry_and_trimming_with_its_reader_undis
     .await;
     assert_eq!(feed.assert_sound(feed.name, &["trimmed"]).await["checked"]["rows"], 990);
 }
+
+#[tokio::test]
+async fn feeds_are_sound_through_renames_and_a_wider_key() {
+    let feed = Feed::new("verify-renames", "").await;
+    let create =
+        "CREATE TABLE u (id INTEGER, a LONG, b LONG, PRIMARY KEY (id)) ENABLE BEFORE IMAGE";
+    feed.broker.sql(create).await;
+    let both = [(feed.name, json!({"tombstones": true})), ("d", Value::Null)];
+    for (name, kafka) in &both {
+        feed.subscribe(name, &["u"], kafka).await;
+    }
+    feed.broker.put_rows("u", (0..20).map(|id| json!({"id": id, "a": 1, "b": 2})).collect()).await;
+    for (from, to) in [("id", "bag"), ("a", "c"), ("b", "a"), ("c", "b")] {
+        feed.broker.sql(&format!("ALTER TABLE u RENAME COLUMN {from} TO {to}")).await;
+    }
+    feed.broker.sql("ALTER TABLE u (MODIFY bag LONG)").await;
+    feed.broker.sql("UPDATE u SET a = 3 WHERE bag < 10").await;
+    feed.broker.sql("DELETE FROM u WHERE bag >= 15").await;
+    for (name, _) in &both {
+        let report = feed.assert_sound(name, &[]).await;
+        assert_eq!(report["checked"], json!({"events": 35, "before_images": 15, "rows": 15}));
+    }
+}

@@ -1,10 +1,15 @@
 //! Values and layouts. Whole records are judged by Connect's own classes, in the integration tests.
 
 use erstwhile_engine::{Schema, Type};
+use erstwhile_schemas::ImageMode;
+use serde_json::{Value, json};
 
 use super::connect::legal_name;
 use super::layout::Layout;
 use super::shape::{Fault, Out, Shape};
+use super::{DebeziumEncoder, Encoder};
+use crate::feed::{Item, Reader, Renderer, Selection};
+use crate::store::Point;
 use crate::testing::TestBroker;
 
 fn written(ty: &Type, with_schema: bool, json: &str) -> Result<String, Fault> {
@@ -105,4 +110,60 @@ fn a_collections_other_fields_are_packed_only_under_a_schema() {
         laid_out(&Layout::of_row(&schema, None, true).unwrap(), stored),
         r#"{"__fields":{"scale":0,"value":"AQ=="},"__fields_":"{\"a\\\"b\":[1e3],\"c\":null}"}"#
     );
+}
+
+#[test]
+fn odd_values_keep_their_columns_type() {
+    let cases = [
+        ("NUMBER", "NaN", "null", "null"),
+        ("NUMBER", "-Infinity", "null", "null"),
+        ("DATE", "2026-01-01", "20454", r#""2026-01-01""#),
+        ("DATE", "infinity", "2146033979", r#""infinity""#),
+        ("DATE", "0000-00-00", "null", "null"),
+        ("DATE", "2026-02-30", "null", "null"),
+        ("DATE", "0044-03-15 BC", "-735160", r#""-0043-03-15""#),
+        ("DATE", "0001-02-29 BC", "-719469", r#""0000-02-29""#),
+        ("DATE", "12345-01-02", "3789392", r#""+12345-01-02""#),
+        ("TIMESTAMP(3)", "-infinity", "-9223372036832400000", r#""-infinity""#),
+        ("TIMESTAMP(6)", "infinity", "9223372036825200000", r#""infinity""#),
+        ("TIMESTAMP(0)", "0000-00-00 00:00:00", "null", "null"),
+        (
+            "TIMESTAMP(3)",
+            "0044-03-15 00:00:01.5+00 BC",
+            "-63517823998500",
+            r#""-0043-03-15T00:00:01.5Z""#,
+        ),
+        ("TIMESTAMP(6)", "294276-12-31 23:59:59", "null", r#""+294276-12-31T23:59:59Z""#),
+    ];
+    let broker = TestBroker::new();
+    for (index, (ty, stored, wrapped, plain)) in cases.into_iter().enumerate() {
+        let name = format!("t{index}");
+        broker.sql(&format!(
+            "CREATE TABLE {name} (id LONG, v {ty} SOURCE TYPE 'x', PRIMARY KEY (id))"
+        ));
+        let table = broker.store().catalog().named(&name).unwrap().clone();
+        for (with_schema, expected) in [(true, wrapped), (false, plain)] {
+            let layout = Layout::of_row(table.schema(), None, with_schema).unwrap();
+            let row = laid_out(&layout, &format!(r#"{{"id":1,"v":"{stored}"}}"#));
+            assert_eq!(row, format!(r#"{{"id":1,"v":{expected}}}"#), "{ty} {stored}");
+        }
+    }
+}
+
+#[test]
+fn only_a_key_that_comes_out_null_has_an_optional_field() {
+    let test = TestBroker::new();
+    test.sql("CREATE TABLE t (day DATE SOURCE TYPE 'date', PRIMARY KEY (day))");
+    test.put("t", [json!({"day": "1970-01-02"}), json!({"day": "0000-00-00"})]);
+    let mut encoder = DebeziumEncoder::new(true, "s", false, Renderer::default());
+    let mut reader = Reader::new(Selection::everything(ImageMode::Off), Point::after(1));
+    let mut keys = Vec::new();
+    let read = reader.read(test.store(), test.store().head().position, |item| {
+        let (Item::Change(change), mut bytes) = (item, Vec::new()) else { return Ok(()) };
+        encoder.write_key(&change, "t", &mut bytes)?;
+        let key: Value = serde_json::from_slice(&bytes).unwrap();
+        keys.push(json!([key["schema"]["fields"][0]["optional"], key["payload"]["day"]]));
+        Ok::<_, erstwhile_schemas::Problem>(())
+    });
+    assert_eq!((read, keys), (Ok(()), vec![json!([false, 1]), json!([true, null])]));
 }

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use erstwhile_engine::Type;
-use jiff::civil::{self, DateTime};
+use erstwhile_engine::{Field, Moment, Type};
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::decimal::Decimal;
+use super::decimal;
+use super::time::{Unit, unix_micros, write_odd};
 
 /// How many zeros one row may gain when its exponents are written out. Six bytes can ask for ten
 /// thousand, so the limit on a row's size is no bound on this.
@@ -40,6 +40,10 @@ pub(super) enum Shape {
     Days,
     Millis,
     Micros,
+    /// A date that stays text.
+    DateText,
+    /// A source's number, date or time, which may be an odd value.
+    OrOdd(Box<Self>),
     /// JSON, held in a string.
     JsonText,
     Array(Box<Self>),
@@ -48,6 +52,16 @@ pub(super) enum Shape {
 }
 
 impl Shape {
+    pub fn of_column(column: &Field, with_schema: bool) -> Self {
+        let usual = match (&column.ty, Self::of(&column.ty, with_schema)) {
+            (_, shape) if column.source_type.is_none() => return shape,
+            (Type::Date, Self::Same) => Self::DateText,
+            (Type::Number | Type::Date | Type::Timestamp(_), shape) => shape,
+            (_, shape) => return shape,
+        };
+        Self::OrOdd(Box::new(usual))
+    }
+
     pub fn of(ty: &Type, with_schema: bool) -> Self {
         let around =
             |element, container: fn(Box<Self>) -> Self| match Self::of(element, with_schema) {
@@ -84,12 +98,13 @@ impl Shape {
             // These overflow to the infinities. No number reads as NaN.
             (Self::Float, r#""Infinity""#) => _ = out.text("1e999"),
             (Self::Float, r#""-Infinity""#) => _ = out.text("-1e999"),
-            (Self::Same | Self::Float, _) | (_, "null") => _ = out.text(json),
-            (Self::ScaledDecimal, _) => Decimal::parse(json)?.write_scaled(out),
-            (Self::PlainDecimal, _) => Decimal::parse(json)?.write_plain(out)?,
+            (Self::Same | Self::Float | Self::DateText, _) | (_, "null") => _ = out.text(json),
+            (Self::ScaledDecimal, _) => decimal::write_scaled(json, out)?,
+            (Self::PlainDecimal, _) => decimal::write_plain(json, out)?,
             (Self::Days, _) => _ = out.number(unix_micros(json)? / 86_400_000_000),
             (Self::Millis, _) => _ = out.number(unix_micros(json)? / 1_000),
             (Self::Micros, _) => _ = out.number(unix_micros(json)?),
+            (Self::OrOdd(usual), _) => usual.write_or_odd(json, out)?,
             (Self::JsonText, _) => _ = out.string(json)?,
             (Self::Array(element), _) => {
                 out.text("[");
@@ -103,14 +118,26 @@ impl Shape {
         }
         Ok(())
     }
-}
 
-/// Of a stored DATE or TIMESTAMP. It is read as a civil time, since `jiff::Timestamp` stops short
-/// of the end of 9999.
-fn unix_micros(json: &str) -> Result<i64, Fault> {
-    const EPOCH: DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
-    let time: DateTime = json.trim_matches(['"', 'Z']).parse().map_err(|_| Fault::Damaged)?;
-    time.duration_since(EPOCH).as_micros().try_into().map_err(|_| Fault::Damaged)
+    fn write_or_odd(&self, json: &str, out: &mut Out<'_>) -> Result<(), Fault> {
+        let Some(text) = json.strip_prefix('"').and_then(|json| json.strip_suffix('"')) else {
+            return self.write(json, out);
+        };
+        let unit = match self {
+            // No decimal stands for NaN or an infinity.
+            Self::ScaledDecimal | Self::PlainDecimal => return self.write("null", out),
+            Self::Days => Unit::Days,
+            Self::Millis => Unit::Millis,
+            Self::Micros => Unit::Micros,
+            Self::DateText => Unit::DateText,
+            _ => Unit::TimestampText,
+        };
+        match Moment::odd(text) {
+            Some(moment) => write_odd(moment, unit, out),
+            None => self.write(json, out)?,
+        }
+        Ok(())
+    }
 }
 
 /// JSON that is being written.

@@ -82,7 +82,7 @@ impl Layout {
         schema: ConnectSchema,
         with_schema: bool,
     ) -> Result<(), Fault> {
-        let shape = Shape::of(&field.ty, with_schema);
+        let shape = Shape::of_column(field, with_schema);
         self.is_verbatim &= shape == Shape::Same;
         self.columns.push(Column { name: field.name.clone(), label: label(&field.name)?, shape });
         self.schemas.push(schema);
@@ -102,6 +102,16 @@ impl Layout {
 
     pub fn schema(&self) -> ConnectSchema {
         ConnectSchema::structure(self.schemas.iter().cloned())
+    }
+
+    /// The schema with each column optional in which an odd value may come out as null, if there is
+    /// such a column.
+    pub fn schema_for_odd_values(&self) -> Option<ConnectSchema> {
+        let is_odd = |column: &Column| matches!(column.shape, Shape::OrOdd(_));
+        let fields = self.schemas.iter().cloned().enumerate().map(|(index, schema)| {
+            if self.columns.get(index).is_some_and(is_odd) { schema.optional() } else { schema }
+        });
+        self.columns.iter().any(is_odd).then(|| ConnectSchema::structure(fields))
     }
 
     /// Appends a stored object that has these columns, in this order; or null.
@@ -153,6 +163,11 @@ impl Layout {
         out.text("}");
         Ok(())
     }
+}
+
+/// Whether a member of the object is null.
+pub(super) fn has_null(object: &[u8]) -> Result<bool, Fault> {
+    Ok(members(text(object)?)?.iter().any(|(_, value)| *value == "null"))
 }
 
 fn write_members(members: &[Member<'_>], out: &mut Out<'_>) -> Result<(), Fault> {
