@@ -5,8 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-/// Modules whose own imports are not checked.
-const EXEMPT: &[&str] = &["sources"];
 /// The folders under `connectors` that hold one upstream each.
 const UPSTREAMS: &[&str] = &["postgres", "mysql", "sqlite", "kafka", "replica"];
 
@@ -103,9 +101,8 @@ fn read_modules(folder: &Path, parent: &ModulePath, code: &str, imports: &mut Ve
 
 /// Each forbidden import, and each import that is part of a cycle.
 fn faults(imports: &[Import]) -> BTreeSet<String> {
-    let imports = || imports.iter().filter(|(from, _)| !EXEMPT.contains(&from[0].as_str()));
     let mut graph = BTreeMap::<&str, BTreeSet<&str>>::new();
-    for (from, to) in imports() {
+    for (from, to) in imports {
         graph.entry(&from[0]).or_default().insert(&to[0]);
     }
     let reaches = |start: &str, goal: &str| {
@@ -125,7 +122,7 @@ fn faults(imports: &[Import]) -> BTreeSet<String> {
         };
         Some(format!("{} {fault} {}", from.join("::"), to.join("::")))
     };
-    imports().filter_map(fault).collect()
+    imports.iter().filter_map(fault).collect()
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! erstwhile: a change-feed broker that remembers the old row.
 //!
-//! Data flows one way: `api`, `query` and `sources` hand requests to the `writer`, which commits them
-//! to the `store`; the `feed` reads them back for HTTP streams and for `kafka`.
+//! Data flows one way. `api` and `query`, and the `connectors` through `ingest`, hand changes to the
+//! `writer`, which commits them to the `store`. The `feed` reads them back for HTTP streams and for
+//! `publish`.
 
 mod access;
 mod allocator;
@@ -10,7 +11,9 @@ mod app;
 mod cli;
 mod clock;
 mod config;
+mod connectors;
 mod feed;
+mod ingest;
 #[cfg(test)]
 mod layout_test;
 #[cfg(test)]

@@ -15,7 +15,6 @@ use crate::app::Broker;
 use crate::app::janitor;
 use crate::clock::SystemClocks;
 use crate::config::Config;
-use crate::sources::Sources;
 
 /// How long requests and Kafka transactions that are under way get to finish.
 const GRACE: Duration = Duration::from_secs(5);
@@ -49,7 +48,7 @@ impl Server {
             .all()
             .iter()
             .for_each(|subscription| broker.publishers.start(subscription));
-        Sources::start(&broker).await?;
+        broker.sources.start().await?;
         janitor::start(&broker, &tasks);
         tasks.spawn(api::serve(broker.clone(), listener, tls, tasks.clone()));
         tracing::info!(

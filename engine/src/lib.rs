@@ -32,7 +32,8 @@ pub use migration::{Backfill, ColumnEdit, SourceColumn};
 pub use period::Period;
 pub use schema::Schema;
 pub use sql::{
-    Alteration, CreateTable, Ddl, Script, ScriptStatement, Statement, parse, split_statements,
+    Alteration, CreateTable, Ddl, Script, ScriptStatement, Statement, parse, parse_type,
+    split_statements,
 };
 pub use table::{TableDef, Versioning};
 pub use types::{Field, Fields, Type};

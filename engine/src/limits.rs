@@ -32,7 +32,7 @@ pub struct Limits {
 
 impl Limits {
     /// For what was checked when it was stored, perhaps under other settings.
-    pub(super) const NONE: Self = Self {
+    pub const NONE: Self = Self {
         row_bytes: usize::MAX,
         key_bytes: usize::MAX,
         request_bytes: usize::MAX,

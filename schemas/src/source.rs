@@ -154,9 +154,9 @@ impl SourceTable {
         }
     }
 
-    /// Whether `from` is a pattern, and not one table's name.
+    /// Whether `from` is a pattern, and not one table's name: it has a `*` that is not in quotes.
     pub fn is_pattern(&self) -> bool {
-        self.from.contains('*')
+        self.from.split(['"', '`']).step_by(2).any(|unquoted| unquoted.contains('*'))
     }
 
     /// Sets the copy's name.

@@ -2,13 +2,12 @@
 
 use axum::http::StatusCode;
 use axum::response::Response;
-use erstwhile_schemas::{ResumeOptions, ScanOptions, SourceDeleted, SourceList, SourceSettings};
+use erstwhile_schemas::{ScanOptions, SourceDeleted, SourceList, SourceSettings};
 use serde::de::DeserializeOwned;
 
 use super::call::Call;
 use super::reply;
 use crate::Result;
-use crate::sources::Sources;
 
 /// A body that may be left out.
 fn options<T: DeserializeOwned + Default>(call: &Call) -> Result<T> {
@@ -24,20 +23,25 @@ fn settings(call: &Call) -> Result<SourceSettings> {
 
 pub async fn list(call: Call) -> Result<Response> {
     let (broker, mut list) = (&call.broker, SourceList::default());
-    list.sources = broker.sources.all().iter().map(|each| each.status(&broker.store)).collect();
+    list.sources = broker
+        .sources
+        .all()
+        .iter()
+        .map(|each| each.status(&broker.store))
+        .collect::<Result<_>>()?;
     reply::json(&list)
 }
 
 pub async fn put(call: Call) -> Result<Response> {
     let (name, settings) = (call.path(0).to_owned(), settings(&call)?);
-    let (source, is_new) = Sources::put(&call.broker, name, settings).await?;
-    let mut response = reply::json(&source.status(&call.broker.store))?;
+    let (source, is_new) = call.broker.sources.put(name, settings).await?;
+    let mut response = reply::json(&source.status(&call.broker.store)?)?;
     *response.status_mut() = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     Ok(response)
 }
 
 pub async fn show(call: Call) -> Result<Response> {
-    reply::json(&call.broker.sources.get(call.path(0))?.status(&call.broker.store))
+    reply::json(&call.broker.sources.get(call.path(0))?.status(&call.broker.store)?)
 }
 
 pub async fn scan(call: Call) -> Result<Response> {
@@ -46,7 +50,7 @@ pub async fn scan(call: Call) -> Result<Response> {
     let accept_deletes = options.accept_deletes;
     tracing::info!(source = call.path(0), accept_deletes, "asked for a scan");
     let report = source.scan(accept_deletes).await?;
-    let mut status = source.status(&call.broker.store);
+    let mut status = source.status(&call.broker.store)?;
     // Another scan may have ended since.
     status.last_scan = Some(report);
     reply::json(&status)
@@ -54,20 +58,19 @@ pub async fn scan(call: Call) -> Result<Response> {
 
 pub async fn pause(call: Call) -> Result<Response> {
     let source = call.broker.sources.get(call.path(0))?;
-    Sources::pause(&call.broker, source.clone()).await?;
-    reply::json(&source.status(&call.broker.store))
+    call.broker.sources.pause(source.clone()).await?;
+    reply::json(&source.status(&call.broker.store)?)
 }
 
 pub async fn resume(call: Call) -> Result<Response> {
     let source = call.broker.sources.get(call.path(0))?;
-    let resync = options::<ResumeOptions>(&call)?.resync;
-    Sources::resume(&call.broker, source.clone(), resync).await?;
-    reply::json(&source.status(&call.broker.store))
+    call.broker.sources.resume(source.clone(), options(&call)?).await?;
+    reply::json(&source.status(&call.broker.store)?)
 }
 
 pub async fn delete(call: Call) -> Result<Response> {
     let (source, force) = (call.broker.sources.get(call.path(0))?, call.flag("force")?);
     let mut deleted = SourceDeleted::default();
-    deleted.warnings = Sources::delete(&call.broker, source, force == Some(true)).await?;
+    deleted.warnings = call.broker.sources.delete(source, force == Some(true)).await?;
     reply::json(&deleted)
 }

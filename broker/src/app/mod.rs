@@ -33,7 +33,7 @@ pub struct Broker {
     pub subscriptions: Arc<Subscriptions>,
     /// The parts that SQL statements and reads of rows use.
     pub database: Arc<Database>,
-    pub sources: Sources,
+    pub sources: Arc<Sources>,
     /// Held across DDL and across a subscription's `PUT`, each of which is checked against the other.
     pub definitions: Arc<tokio::sync::Mutex<()>>,
     pub publishers: Publishers,
@@ -68,7 +68,12 @@ impl Broker {
             stopping: stopping.clone(),
         });
         Ok(Arc::new(Self {
-            sources: Sources::load(&store)?,
+            sources: Arc::new(Sources::load(
+                &config,
+                store.clone(),
+                writer.clone(),
+                stopping.clone(),
+            )?),
             publishers,
             subscriptions,
             database,

@@ -186,7 +186,8 @@ fn log_bytes_after(store: &Store, position: u64) -> u64 {
 }
 
 fn source(broker: &Broker, source: &Source) {
-    let (label, status) = (("source", source.name.as_str()), source.status(&broker.store));
+    let Ok(status) = source.status(&broker.store) else { return };
+    let label = ("source", source.name.as_str());
     for state in SOURCE_STATES {
         let (labels, is_in) = ([label, ("state", state.as_str())], state == status.state);
         gauge("source_state", "1 for the state that it is in.", &labels, is_in.into());

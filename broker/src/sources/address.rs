@@ -1,31 +1,21 @@
 //! A source's URL. No error here quotes it, because it may hold a password.
 
-use std::path::{Path, PathBuf};
+use std::collections::BTreeSet;
 
 use erstwhile_schemas::{Problem, SourceKind};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::Failure;
 use super::secrets::MASK;
-use crate::Result;
+use crate::ingest::{Connector, Login};
+use crate::{Result, connectors};
 
 const MAX_URL_BYTES: usize = 4096;
 const ESCAPE_HINT: &str =
     "in a user name or a password, write @ as %40, / as %2F, ? as %3F, # as %23 and % as %25";
 
-/// What answers at a source's URL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Remote {
-    Postgres,
-    /// MySQL or MariaDB.
-    MySql,
-    Sqlite,
-    Broker,
-}
-
 pub struct Address {
-    pub remote: Remote,
+    pub connector: &'static Connector,
     /// Without the password.
     pub url: Url,
     pub password: Option<String>,
@@ -33,7 +23,7 @@ pub struct Address {
 
 impl Address {
     pub fn parse(kind: SourceKind, text: &str) -> Result<Self> {
-        let remote = remote_of(kind, text)?;
+        let connector = connector_of(kind, text)?;
         if text.len() > MAX_URL_BYTES || text.contains(char::is_control) {
             return Err(bad(format!("may have {MAX_URL_BYTES} bytes, and no control characters")));
         }
@@ -42,22 +32,22 @@ impl Address {
         let mut url = Url::parse(text).map_err(|error| malformed(&error))?;
         // Such a URL parses, with the rest of a password taken for something that may be shown.
         let has_late_at = url.path().contains('@') || url.query().is_some_and(|q| q.contains('@'));
-        if url.fragment().is_some() || (has_late_at && remote != Remote::Sqlite) {
+        if url.fragment().is_some() || (has_late_at && connector.login != Login::None) {
             return Err(malformed(&"it has a # or an @ after the host"));
         }
         let has_extras =
             !url.username().is_empty() || url.password().is_some() || url.query().is_some();
-        match remote {
-            Remote::Broker if has_extras => {
+        match connector.login {
+            Login::Token if has_extras => {
                 Err(bad("of a broker takes no user or options; give a token as `token`"))
             }
-            Remote::Sqlite if has_extras => Err(bad("of a SQLite file takes no user or options")),
+            Login::None if has_extras => Err(bad("of a SQLite file takes no user or options")),
             _ => {
                 let password = take_password(&mut url)?;
-                if url.scheme() == "mariadb" {
-                    _ = url.set_scheme("mysql");
+                if connector.login == Login::Password {
+                    _ = url.set_scheme(connector.schemes[0]);
                 }
-                Ok(Self { remote, url, password })
+                Ok(Self { connector, url, password })
             }
         }
     }
@@ -77,26 +67,27 @@ fn bad(fault: impl std::fmt::Display) -> Problem {
     problem
 }
 
-fn remote_of(kind: SourceKind, text: &str) -> Result<Remote> {
+fn connector_of(kind: SourceKind, text: &str) -> Result<&'static Connector> {
     let scheme = text.split_once("://").unwrap_or_default().0.to_ascii_lowercase();
-    match (kind, scheme.as_str()) {
-        (SourceKind::Postgres | SourceKind::Scan, "postgres" | "postgresql") => {
-            Ok(Remote::Postgres)
-        }
-        (SourceKind::Scan, "mysql" | "mariadb") => Ok(Remote::MySql),
-        (SourceKind::Scan, "sqlite") => Ok(Remote::Sqlite),
-        (SourceKind::Erstwhile, "http" | "https") => Ok(Remote::Broker),
-        (SourceKind::Postgres, _) => Err(bad(
-            "of the kind `postgres` begins with postgres://; MySQL and SQLite need the kind `scan`",
-        )),
-        (SourceKind::Scan, _) => {
-            Err(bad("of the kind `scan` begins with postgres://, mysql:// or sqlite://"))
-        }
-        (SourceKind::Erstwhile, _) => {
-            Err(bad("of the kind `erstwhile` is the other broker's, such as http://10.0.0.5:7420"))
-        }
-        _ => Err(Problem::invalid("`kind` must be `postgres`, `scan` or `erstwhile`")),
+    let takes_it = |connector: &&Connector| connector.schemes.contains(&&*scheme);
+    let of_kind = || connectors::ALL.iter().copied().filter(|connector| connector.kind == kind);
+    let kinds = |connectors: &mut dyn Iterator<Item = &Connector>| {
+        let kinds: BTreeSet<_> = connectors.map(|it| format!("`{}`", it.kind)).collect();
+        Vec::from_iter(kinds).join(" or ")
+    };
+    if of_kind().next().is_none() {
+        return Err(Problem::invalid(format!(
+            "`kind` must be {}",
+            kinds(&mut connectors::ALL.iter().copied())
+        )));
     }
+    of_kind().find(takes_it).ok_or_else(|| {
+        let schemes: Vec<_> = of_kind().map(|it| format!("{}://", it.schemes[0])).collect();
+        let other = kinds(&mut connectors::ALL.iter().copied().filter(takes_it));
+        let hint =
+            if other.is_empty() { other } else { format!("; this one needs the kind {other}") };
+        bad(format!("of the kind `{kind}` begins with {}{hint}", schemes.join(" or ")))
+    })
 }
 
 /// Replaces or drops each `name=value` of the query, and leaves the spelling of the others.
@@ -144,27 +135,6 @@ pub fn masked(text: &str) -> String {
         Some(if name == "password" { format!("password={MASK}") } else { option.to_owned() })
     });
     if url == plain && url.password().is_none() { text.to_owned() } else { url.into() }
-}
-
-/// The file that `sqlite://relative` or `sqlite:///absolute` names, with every link followed.
-pub fn sqlite_path(url: &str, folder: Option<&Path>) -> Result<PathBuf, Failure> {
-    let folder = folder.ok_or_else(|| {
-        Failure::fatal("this broker reads no SQLite files; start it with --sqlite-dir DIR")
-    })?;
-    let folder = folder
-        .canonicalize()
-        .map_err(|error| Failure::retry(format!("cannot open the --sqlite-dir: {error}")))?;
-    let name = percent_decode_str(url.split_once("://").unwrap_or_default().1).decode_utf8_lossy();
-    // One answer for both, so that it does not tell which files exist elsewhere.
-    let path = folder.join(&*name).canonicalize().ok();
-    path.filter(|path| path.starts_with(&folder) && path.is_file()).ok_or_else(|| {
-        // A file that is being replaced comes back by itself.
-        Failure::Retry(Problem::invalid(format!(
-            "there is no file {name:?} under the broker's --sqlite-dir, {}; a link may not lead \
-             out of it",
-            folder.display()
-        )))
-    })
 }
 
 #[cfg(test)]

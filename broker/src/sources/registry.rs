@@ -5,33 +5,46 @@
 //! - An operation that has begun runs to its end, even if its caller leaves.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use erstwhile_schemas::{ErrorCode, Problem, SourceKind, SourceSettings, SourceTable};
+use erstwhile_engine::Limits;
+use erstwhile_schemas::{
+    ErrorCode, Problem, ResumeOptions, SourceKind, SourceSettings, TableState,
+};
 use parking_lot::RwLock;
 use tokio::sync::{MutexGuard, Semaphore};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
 use super::runner::{Runner, Visit};
+use super::settings;
 use super::source::Source;
-use super::{Link, postgres, settings, sink};
 use crate::Result;
-use crate::app::Broker;
-use crate::store::{SourceRecord, Store};
+use crate::config::{Config, Secret};
+use crate::ingest::{Destination, Live, table_states};
+use crate::store::{ResumeRequest, SourceRecord, Store};
 use crate::subscriptions::check_name;
+use crate::writer::Writer;
 
 /// Each has a thread, connections and buffers of its own.
 const MAX_SOURCES: usize = 100;
 const MAX_OPERATIONS: usize = 32;
 /// Within a client's usual 30 s. A source takes longer to stop only in a very large transaction.
 const OPERATION_WAIT: Duration = Duration::from_secs(28);
-/// How long a `PUT` waits for its tables, after the check.
-const TABLES_WAIT: Duration = Duration::from_secs(10);
-const TABLES_POLL: Duration = Duration::from_millis(10);
+/// How long a `PUT` or a `resume` waits to see what comes of it.
+const OUTCOME_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Sources {
+    pub(super) store: Arc<Store>,
+    writer: Arc<Writer>,
+    limits: Limits,
+    min_free_bytes: u64,
+    pub(super) secrets: BTreeMap<String, Secret>,
+    pub(super) sqlite_dir: Option<PathBuf>,
+    pub(super) stopping: CancellationToken,
     by_name: RwLock<BTreeMap<String, Arc<Source>>>,
     /// Held from the last look at which names and tables are free until they are taken.
     claiming: tokio::sync::Mutex<()>,
@@ -40,10 +53,22 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn load(store: &Store) -> Result<Self> {
+    pub fn load(
+        config: &Config,
+        store: Arc<Store>,
+        writer: Arc<Writer>,
+        stopping: CancellationToken,
+    ) -> Result<Self> {
         let entry = |record: SourceRecord| (record.name.clone(), Arc::new(Source::new(record)));
         Ok(Self {
             by_name: RwLock::new(store.sources()?.into_iter().map(entry).collect()),
+            store,
+            writer,
+            limits: config.limits,
+            min_free_bytes: config.min_free_bytes.0,
+            secrets: config.secrets.clone(),
+            sqlite_dir: config.sqlite_dir.clone(),
+            stopping,
             claiming: tokio::sync::Mutex::default(),
             operations: Arc::new(Semaphore::new(MAX_OPERATIONS)),
             threads: TaskTracker::new(),
@@ -51,9 +76,9 @@ impl Sources {
     }
 
     /// Starts those that are neither paused nor failed.
-    pub async fn start(broker: &Arc<Broker>) -> Result<()> {
-        for source in broker.sources.all() {
-            source.runner.lock().await.start(broker, &source)?;
+    pub async fn start(self: &Arc<Self>) -> Result<()> {
+        for source in self.all() {
+            source.runner.lock().await.start(self, &source)?;
         }
         Ok(())
     }
@@ -76,28 +101,27 @@ impl Sources {
 
     /// Creates or changes a source, and says whether it is new.
     pub async fn put(
-        broker: &Arc<Broker>,
+        self: &Arc<Self>,
         name: String,
         wanted: SourceSettings,
     ) -> Result<(Arc<Source>, bool)> {
         check_name("source", &name)?;
-        let wanted = settings::complete(wanted, &broker.config.limits)?;
-        operate(broker, move |broker| async move {
-            let (source, is_new) = match broker.sources.get(&name) {
-                Ok(source) => (change(&broker, source, wanted).await?, false),
-                Err(_) => create(&broker, name, wanted).await?,
+        let wanted = settings::complete(wanted, &self.limits)?;
+        operate(self, move |sources| async move {
+            let (source, is_new) = match sources.get(&name) {
+                Ok(source) => (change(&sources, source, wanted).await?, false),
+                Err(_) => create(&sources, name, wanted).await?,
             };
-            let tables = tokio::time::timeout(TABLES_WAIT, tables_exist(&broker.store, &source));
-            broker.stopping.run_until_cancelled(tables).await;
+            sources.await_outcome(&source, |live| live.is_ready).await;
             Ok((source, is_new))
         })
         .await
     }
 
-    pub async fn pause(broker: &Arc<Broker>, source: Arc<Source>) -> Result<()> {
-        operate(broker, move |broker| async move {
+    pub async fn pause(self: &Arc<Self>, source: Arc<Source>) -> Result<()> {
+        operate(self, move |sources| async move {
             let mut runner = control(&source).await?;
-            save(&broker, &source, |record| record.paused = true).await?;
+            save(&sources, &source, |record| record.paused = true).await?;
             tracing::info!(source = source.name, "paused a source");
             runner.stop().await;
             Ok(())
@@ -105,48 +129,108 @@ impl Sources {
         .await
     }
 
-    /// Ends a pause, a failure or a wait between attempts. A source that runs well is left alone,
-    /// unless it is to resync.
-    pub async fn resume(broker: &Arc<Broker>, source: Arc<Source>, resync: bool) -> Result<()> {
-        if resync && source.settings().kind == SourceKind::Scan {
+    /// Ends a pause, a failure or a wait between attempts, and starts failed tables again. A source
+    /// that runs well is left alone, unless something is to be resynced.
+    pub async fn resume(
+        self: &Arc<Self>,
+        source: Arc<Source>,
+        options: ResumeOptions,
+    ) -> Result<()> {
+        let requests = self.requests(&source, &options)?;
+        let is_scan = source.settings().kind == SourceKind::Scan;
+        if options.resync && is_scan && requests.is_empty() {
             return Err(Problem::invalid(
                 "`resync` is not for the kind `scan`, each of whose scans compares whole tables",
             ));
         }
-        operate(broker, move |broker| async move {
+        let resync = options.resync && options.tables.is_empty() && !is_scan;
+        operate(self, move |sources| async move {
             let mut runner = control(&source).await?;
-            if !resync && source.is_at_work() {
+            if !resync && requests.is_empty() && source.is_at_work() {
                 return Ok(());
             }
-            tracing::info!(source = source.name, resync, "resuming a source");
+            tracing::info!(source = source.name, options.resync, tables = ?options.tables, "resuming a source");
             let resume = move |record: &mut SourceRecord| {
                 record.paused = false;
                 record.resync |= resync;
+                record.requests.retain(|earlier| !requests.contains(earlier));
+                record.requests.extend(requests);
             };
-            restart(&broker, &source, &mut runner, resume).await
+            restart(&sources, &source, &mut runner, resume).await?;
+            drop(runner);
+            sources.await_outcome(&source, |live| live.is_settled).await;
+            Ok(())
         })
         .await
     }
 
+    /// What `options` asks of single tables. Unless it names some, it means those that have failed.
+    fn requests(&self, source: &Source, options: &ResumeOptions) -> Result<Vec<ResumeRequest>> {
+        let (mut tables, _) = table_states(&self.store, source.id)?;
+        let is_copy = |name: &&String| tables.iter().any(|it| it.name.eq_ignore_ascii_case(name));
+        if let Some(name) = options.tables.iter().find(|name| !is_copy(name)) {
+            return Err(Problem::not_found(format!(
+                "the source {0} has no table {1:?}; `erstwhile sources show {0}` lists the names of its copies",
+                source.name,
+                erstwhile_schemas::excerpt(name)
+            )));
+        }
+        tables.retain(|table| {
+            match options.tables.iter().any(|it| it.eq_ignore_ascii_case(&table.name)) {
+                true => options.resync || table.state == TableState::Failed,
+                false => options.tables.is_empty() && table.state == TableState::Failed,
+            }
+        });
+        Ok(tables
+            .into_iter()
+            .map(|it| ResumeRequest { table: it.name, resync: options.resync })
+            .collect())
+    }
+
+    /// Waits a little for the source to have got somewhere, unless it is not getting there.
+    async fn await_outcome(&self, source: &Source, has_got_there: fn(&Live) -> bool) {
+        let outcome = source
+            .monitor
+            .until(|live| has_got_there(live) || !live.is_active || live.retry.is_some());
+        self.stopping.run_until_cancelled(tokio::time::timeout(OUTCOME_WAIT, outcome)).await;
+    }
+
+    pub(super) fn destination(&self, source: &Source) -> Destination {
+        Destination {
+            store: self.store.clone(),
+            writer: self.writer.clone(),
+            limits: self.limits,
+            min_free_bytes: self.min_free_bytes,
+            source: source.id,
+            name: source.name.as_str().into(),
+        }
+    }
+
+    /// Runs work that syncs the disk, away from the threads that serve requests.
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let store = self.store.clone();
+        let outcome = tokio::task::spawn_blocking(move || work(&store)).await;
+        outcome.map_err(|error| Problem::unavailable(format!("the broker gave up: {error}")))?
+    }
+
     /// Deletes a source, whose tables become ordinary ones. With `force` it goes on if the server
     /// cannot be tidied, and returns what is left there.
-    pub async fn delete(
-        broker: &Arc<Broker>,
-        source: Arc<Source>,
-        force: bool,
-    ) -> Result<Vec<String>> {
-        operate(broker, move |broker| async move {
+    pub async fn delete(self: &Arc<Self>, source: Arc<Source>, force: bool) -> Result<Vec<String>> {
+        operate(self, move |sources| async move {
             let mut runner = control(&source).await?;
             runner.stop().await;
-            let warning = match tidy_server(&broker, &source).await {
+            let warning = match tidy_server(&sources, &source).await {
                 Ok(()) => None,
                 Err(problem) if force => Some(format!(
                     "the replication slot may be left on the server, whose log it would keep from \
                      being freed: {}",
-                    with_remedy(&broker, &source, &problem)?
+                    problem.detail
                 )),
                 Err(mut problem) => {
-                    runner.start(&broker, &source)?;
+                    runner.start(&sources, &source)?;
                     problem.detail = format!(
                         "the source is not deleted, because its slot could not be dropped; try \
                          again, or use `force` to leave the slot there: {}",
@@ -157,12 +241,12 @@ impl Sources {
             };
             // After a crash from here on, it must not run again.
             let halfway = Problem::conflict("the source is partly deleted; delete it again");
-            save(&broker, &source, |record| record.failure = Some(halfway)).await?;
-            sink::release(&broker, source.id).await?;
+            save(&sources, &source, |record| record.failure = Some(halfway)).await?;
+            sources.destination(&source).release().await?;
             let name = source.name.clone();
-            broker.blocking(move |broker| broker.store.delete_source(&name)).await?;
+            sources.blocking(move |store| store.delete_source(&name)).await?;
             runner.is_deleted = true;
-            broker.sources.by_name.write().remove(&source.name);
+            sources.by_name.write().remove(&source.name);
             tracing::info!(source = source.name, warning, "deleted a source");
             Ok(warning.into_iter().collect())
         })
@@ -170,28 +254,29 @@ impl Sources {
     }
 
     /// Checks that the tables of `wanted` are free, but for those that the source `name` has already.
-    fn check_room(&self, store: &Store, name: &str, wanted: &SourceSettings) -> Result<()> {
+    fn check_room(&self, name: &str, wanted: &SourceSettings) -> Result<()> {
         let all = self.all();
         if all.len() >= MAX_SOURCES && all.iter().all(|other| other.name != name) {
             return Err(Problem::too_large(format!(
                 "a broker may have {MAX_SOURCES} sources; delete one, or add these tables to one"
             )));
         }
-        let mut owners = BTreeMap::new();
+        let (catalog, mut owners) = (self.store.catalog(), BTreeMap::new());
         for source in &all {
             let tables = source.settings().tables.into_iter();
             owners.extend(tables.map(|table| (table.to.to_ascii_lowercase(), &source.name)));
         }
-        for table in &wanted.tables {
-            match owners.get(&table.to.to_ascii_lowercase()) {
-                Some(owner) if *owner == name => {}
-                Some(owner) => {
+        let id = all.iter().find(|source| source.name == name).map(|source| source.id);
+        for table in wanted.tables.iter().filter(|table| !table.is_pattern()) {
+            match (owners.get(&table.to.to_ascii_lowercase()), catalog.find(&table.to)) {
+                (Some(owner), _) if *owner != name => {
                     return Err(Problem::conflict(format!(
                         "the source {owner} fills the table {} already; set another `to` for {}",
                         table.to, table.from
                     )));
                 }
-                None => sink::check_target(store, None, &table.to)?,
+                (None, Some(ours)) => ours.check_adoption(id, || self.store.has_rows(ours))?,
+                _ => {}
             }
         }
         Ok(())
@@ -203,18 +288,18 @@ fn not_found(name: &str) -> Problem {
 }
 
 /// Runs `work` as a task of its own, which a client that leaves cannot cut short.
-async fn operate<T, F>(broker: &Arc<Broker>, work: impl FnOnce(Arc<Broker>) -> F) -> Result<T>
+async fn operate<T, F>(sources: &Arc<Sources>, work: impl FnOnce(Arc<Sources>) -> F) -> Result<T>
 where
     T: Send + 'static,
     F: Future<Output = Result<T>> + Send + 'static,
 {
-    let place = broker.sources.operations.clone().try_acquire_owned().map_err(|_| {
+    let place = sources.operations.clone().try_acquire_owned().map_err(|_| {
         let detail =
             format!("{MAX_OPERATIONS} changes to sources are under way; try again shortly");
         Problem::new(ErrorCode::Overloaded, detail)
     })?;
-    let work = work(broker.clone()).in_current_span();
-    let task = broker.sources.threads.spawn(async move {
+    let work = work(sources.clone()).in_current_span();
+    let task = sources.threads.spawn(async move {
         let _place = place;
         work.await
     });
@@ -231,56 +316,55 @@ async fn control(source: &Source) -> Result<MutexGuard<'_, Runner>> {
 }
 
 async fn save(
-    broker: &Arc<Broker>,
+    sources: &Arc<Sources>,
     source: &Arc<Source>,
     change: impl FnOnce(&mut SourceRecord) + Send + 'static,
 ) -> Result<()> {
     let source = source.clone();
-    broker.blocking(move |broker| source.save(&broker.store, change)).await
+    sources.blocking(move |store| source.save(store, change)).await
 }
 
 /// Changes the record between two runs, and forgets any failure.
 async fn restart(
-    broker: &Arc<Broker>,
+    sources: &Arc<Sources>,
     source: &Arc<Source>,
     runner: &mut Runner,
     change: impl FnOnce(&mut SourceRecord) + Send + 'static,
 ) -> Result<()> {
     runner.stop().await;
-    let saved = save(broker, source, |record| {
+    let saved = save(sources, source, |record| {
         change(record);
         record.failure = None;
     });
-    saved.await.and(runner.start(broker, source))
+    saved.await.and(runner.start(sources, source))
 }
 
 async fn create(
-    broker: &Arc<Broker>,
+    sources: &Arc<Sources>,
     name: String,
     wanted: SourceSettings,
 ) -> Result<(Arc<Source>, bool)> {
-    let sources = &broker.sources;
-    sources.check_room(&broker.store, &name, &wanted)?;
-    let id = broker.blocking(|broker| broker.store.new_generation()).await?;
+    sources.check_room(&name, &wanted)?;
+    let id = sources.blocking(Store::new_generation).await?;
     let source = Arc::new(Source::new(SourceRecord::new(name, id, wanted.clone())));
-    Visit::Check.make(broker, &source, wanted.clone()).await?;
+    Visit::Check.make(sources, &source, wanted.clone()).await?;
 
     let claiming = sources.claiming.lock().await;
     if let Ok(quicker) = sources.get(&source.name) {
         drop(claiming);
-        return Ok((change(broker, quicker, wanted).await?, false));
+        return Ok((change(sources, quicker, wanted).await?, false));
     }
-    sources.check_room(&broker.store, &source.name, &wanted)?;
+    sources.check_room(&source.name, &wanted)?;
     let mut runner = source.runner.lock().await;
-    save(broker, &source, |_| {}).await?;
+    save(sources, &source, |_| {}).await?;
     sources.by_name.write().insert(source.name.clone(), source.clone());
     tracing::info!(source = source.name, kind = %wanted.kind, "created a source");
-    runner.start(broker, &source)?;
+    runner.start(sources, &source)?;
     Ok((source.clone(), true))
 }
 
 async fn change(
-    broker: &Arc<Broker>,
+    sources: &Arc<Sources>,
     source: Arc<Source>,
     wanted: SourceSettings,
 ) -> Result<Arc<Source>> {
@@ -288,44 +372,22 @@ async fn change(
     let present = source.settings();
     let wanted = settings::merge(&present, wanted)?;
     if wanted != present {
-        broker.sources.check_room(&broker.store, &source.name, &wanted)?;
-        Visit::Check.make(broker, &source, wanted.clone()).await?;
-        let _claiming = broker.sources.claiming.lock().await;
-        broker.sources.check_room(&broker.store, &source.name, &wanted)?;
-        restart(broker, &source, &mut runner, |record| record.set_settings(wanted)).await?;
+        sources.check_room(&source.name, &wanted)?;
+        Visit::Check.make(sources, &source, wanted.clone()).await?;
+        let _claiming = sources.claiming.lock().await;
+        sources.check_room(&source.name, &wanted)?;
+        restart(sources, &source, &mut runner, |record| record.set_settings(wanted)).await?;
         tracing::info!(source = source.name, "changed a source");
     }
     Ok(source.clone())
 }
 
-/// Ends when the source has made all of its tables, or is not getting there.
-async fn tables_exist(store: &Store, source: &Source) {
-    let tables = source.settings().tables;
-    let is_made = |table: &SourceTable| {
-        let catalog = store.catalog();
-        catalog.find(&table.to).and_then(|table| table.owner.as_ref()).is_some()
-    };
-    while source.is_at_work() && !tables.iter().all(is_made) {
-        tokio::time::sleep(TABLES_POLL).await;
-    }
-}
-
-/// Only the kind `postgres` keeps anything on its server.
-async fn tidy_server(broker: &Arc<Broker>, source: &Arc<Source>) -> Result<()> {
-    let settings = source.settings();
-    let must_succeed = settings.kind == SourceKind::Postgres;
-    let outcome = Visit::Remove.make(broker, source, settings).await;
-    if must_succeed { outcome } else { Ok(()) }
-}
-
-/// Why the server was not tidied, and how to do that by hand.
-fn with_remedy(broker: &Arc<Broker>, source: &Arc<Source>, problem: &Problem) -> Result<String> {
-    let slot = postgres::slot_name(&Link::new(broker.clone(), source.clone(), source.settings())?);
-    let mut detail = problem.detail.clone();
-    // It has that already, unless the server was silent or the secret is gone.
-    if !detail.contains(&slot) {
-        detail +=
-            &format!(". To clean up by hand, run: SELECT pg_drop_replication_slot('{slot}');");
-    }
-    Ok(detail)
+/// Removes what the source keeps on its server. The error says how to do that by hand.
+async fn tidy_server(sources: &Arc<Sources>, source: &Arc<Source>) -> Result<()> {
+    let (connector, context) = sources.context(source, source.record(), false)?;
+    let Some(cleanup) = &connector.cleanup else { return Ok(()) };
+    Visit::Remove.make(sources, source, source.settings()).await.map_err(|mut problem| {
+        problem.detail += &format!(". To clean up by hand, run: {}", (cleanup.by_hand)(&context));
+        problem
+    })
 }

@@ -9,16 +9,18 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use erstwhile_schemas::{ErrorCode, Problem, SourceKind, SourcePhase, SourceSettings};
+use erstwhile_schemas::{ErrorCode, Problem, SourcePhase, SourceSettings};
+use erstwhile_sdk::Backoff;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::sink::Sink;
+use super::address::Address;
 use super::source::Source;
-use super::{Failure, Link, postgres, replica, scan, secrets};
+use super::{Sources, secrets};
 use crate::Result;
-use crate::app::Broker;
+use crate::ingest::{Connector, Context, Failure, Ingest};
+use crate::store::SourceRecord;
 
 const FIRST_WAIT: Duration = Duration::from_millis(250);
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
@@ -36,23 +38,23 @@ pub struct Runner {
 
 impl Runner {
     /// Starts the source, unless it is paused or failed. Any earlier thread must have been stopped.
-    pub fn start(&mut self, broker: &Arc<Broker>, source: &Arc<Source>) -> Result<()> {
+    pub fn start(&mut self, sources: &Arc<Sources>, source: &Arc<Source>) -> Result<()> {
         let record = source.record();
         if record.paused || record.failure.is_some() {
             return Ok(());
         }
-        self.stop = broker.stopping.child_token();
-        source.report(|live| (live.is_active, live.retry) = (true, None));
+        self.stop = sources.stopping.child_token();
+        source.monitor.report(|live| (live.is_active, live.retry) = (true, None));
         let (alive, ended) = oneshot::channel();
-        let (tracked, stop) = (broker.sources.threads.token(), self.stop.clone());
-        let (shared_broker, shared_source) = (broker.clone(), source.clone());
+        let (tracked, stop) = (sources.threads.token(), self.stop.clone());
+        let (shared_sources, shared_source) = (sources.clone(), source.clone());
         let started = spawn(&source.name, move || {
             let _until_the_end = (alive, tracked);
-            drive(&shared_broker, &shared_source, &stop);
+            drive(&shared_sources, &shared_source, &stop);
         });
         match &started {
             Ok(()) => self.ended = Some(ended),
-            Err(problem) => source.report(|live| {
+            Err(problem) => source.monitor.report(|live| {
                 (live.is_active, live.retry) = (false, Some(problem.clone()));
                 live.end_attempt();
             }),
@@ -88,80 +90,104 @@ fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Fail
     })
 }
 
-fn drive(broker: &Arc<Broker>, source: &Arc<Source>, stop: &CancellationToken) {
-    let mut wait = FIRST_WAIT;
+fn drive(sources: &Arc<Sources>, source: &Arc<Source>, stop: &CancellationToken) {
+    let mut backoff = Backoff::new(FIRST_WAIT, LONGEST_WAIT);
     loop {
-        source.report(|live| live.phase = Some(SourcePhase::Connecting));
-        let failure = match block_on(attempt(broker, source, stop)) {
+        source.monitor.report(|live| live.phase = Some(SourcePhase::Connecting));
+        let failure = match block_on(attempt(sources, source, stop)) {
             Err(failure) if !stop.is_cancelled() => failure,
             _ => break,
         };
-        source.report(|live| live.errors += 1);
+        source.monitor.report(|live| live.errors += 1);
         let problem = match failure {
             Failure::Retry(problem) => problem,
             Failure::Fatal(problem) => {
-                fail(broker, source, problem);
+                fail(sources, source, problem);
                 break;
             }
         };
-        let previous = source.live().retry.clone();
+        let previous = source.monitor.live().retry.clone();
         if previous.as_ref() != Some(&problem) {
             tracing::warn!(source = source.name, "retrying: {problem}");
         }
-        wait = previous.map_or(FIRST_WAIT, |_| LONGEST_WAIT.min(wait * 2));
-        source.report(|live| {
+        if previous.is_none() {
+            backoff.reset();
+        }
+        source.monitor.report(|live| {
             live.retry = Some(problem);
             live.end_attempt();
         });
         _ = block_on(async {
-            let jittered = wait.mul_f64(0.5 + fastrand::f64() / 2.0);
-            Ok(timeout(jittered, stop.run_until_cancelled(source.scan_is_wanted())).await)
+            Ok(timeout(
+                backoff.next_wait(),
+                stop.run_until_cancelled(source.monitor.scan_is_wanted()),
+            )
+            .await)
         });
     }
-    source.report(|live| {
+    source.monitor.report(|live| {
         live.is_active = false;
         live.end_attempt();
     });
 }
 
-fn fail(broker: &Broker, source: &Source, problem: Problem) {
+fn fail(sources: &Sources, source: &Source, problem: Problem) {
     tracing::error!(source = source.name, "failed: {problem}");
-    if source.save(&broker.store, |record| record.failure = Some(problem.clone())).is_err() {
+    if source.save(&sources.store, |record| record.failure = Some(problem.clone())).is_err() {
         // The store takes no more writes, so the broker is about to stop.
-        source.report(|live| live.retry = Some(problem));
+        source.monitor.report(|live| live.retry = Some(problem));
     }
 }
 
 /// It succeeds only by being stopped.
 async fn attempt(
-    broker: &Arc<Broker>,
+    sources: &Sources,
     source: &Arc<Source>,
     stop: &CancellationToken,
 ) -> Result<(), Failure> {
     if stop.is_cancelled() {
         return Ok(());
     }
-    let link = Link::new(broker.clone(), source.clone(), source.settings())?.with_secret()?;
-    let open = || Sink::open(broker.clone(), source.id, &source.name);
-    let Some(sink) = broker.stopping.run_until_cancelled(open()).await else { return Ok(()) };
-    let run = async {
-        let mut sink = sink?;
-        match link.settings().kind {
-            SourceKind::Postgres => Box::pin(postgres::run(&link, &mut sink)).await,
-            SourceKind::Scan => Box::pin(scan::run(&link, &mut sink)).await,
-            _ => Box::pin(replica::run(&link, &mut sink)).await,
-        }
-    };
+    let (connector, context) = sources.context(source, source.record(), true)?;
+    let destination = sources.destination(source);
+    let open = Ingest::open(destination.clone(), source.settings());
+    let Some(ingest) = sources.stopping.run_until_cancelled(open).await else { return Ok(()) };
+    let run = async { (connector.run)(&context, &mut ingest?).await };
     let outcome = stop.run_until_cancelled(run).await;
-    // Opening a sink settles what the last one left. If this cannot, the next attempt does.
-    broker.stopping.run_until_cancelled(open()).await;
-    outcome.transpose().map(drop).map_err(|failure| scrubbed(failure, &link))
+    // If this cannot settle what the attempt has left, the next one does.
+    sources.stopping.run_until_cancelled(destination.recover()).await;
+    outcome.transpose().map(drop).map_err(|failure| scrubbed(failure, &context))
 }
 
-fn scrubbed(mut failure: Failure, link: &Link) -> Failure {
+impl Sources {
+    /// A named secret is read anew, so that the next attempt follows a changed file.
+    pub(super) fn context(
+        &self,
+        source: &Arc<Source>,
+        record: SourceRecord,
+        with_secret: bool,
+    ) -> Result<(&'static Connector, Context)> {
+        let settings = record.settings();
+        let address = Address::parse(settings.kind, &settings.url)?;
+        let secret =
+            if with_secret { secrets::resolve(&settings, &address, &self.secrets)? } else { None };
+        let (edited, store) = (source.clone(), self.store.clone());
+        let context = Context::new(
+            self.destination(source),
+            source.monitor.clone(),
+            record,
+            (address.url, secret),
+            self.sqlite_dir.clone(),
+            Box::new(move |edit| edited.save(&store, edit)),
+        );
+        Ok((address.connector, context))
+    }
+}
+
+fn scrubbed(mut failure: Failure, context: &Context) -> Failure {
     let (Failure::Retry(problem) | Failure::Fatal(problem)) = &mut failure;
-    if let Some(secret) = link.secret() {
-        secrets::scrub(problem, secret, link.url().as_str());
+    if let Some(secret) = context.secret() {
+        secrets::scrub(problem, secret, context.url().as_str());
     }
     failure
 }
@@ -176,37 +202,36 @@ pub enum Visit {
 impl Visit {
     pub async fn make(
         self,
-        broker: &Arc<Broker>,
+        sources: &Arc<Sources>,
         source: &Arc<Source>,
         settings: SourceSettings,
     ) -> Result<()> {
         let (reply, replied) = oneshot::channel();
-        let (shared_broker, shared_source) = (broker.clone(), source.clone());
+        let (shared_sources, shared_source) = (sources.clone(), source.clone());
         spawn(&source.name, move || {
             _ = reply.send(block_on(async {
-                let link = Link::new(shared_broker, shared_source, settings)?.with_secret()?;
-                let outcome = timeout(VISIT_WAIT, Box::pin(self.call(&link))).await;
-                let silent = |_| Failure::retry(no_answer(link.url().as_str()));
-                outcome.map_err(silent)?.map_err(|failure| scrubbed(failure, &link))
+                let mut record = shared_source.record();
+                record.set_settings(settings);
+                let (connector, context) = shared_sources.context(&shared_source, record, true)?;
+                let outcome = timeout(VISIT_WAIT, self.call(connector, &context)).await;
+                let silent = |_| Failure::retry(no_answer(context.url().as_str()));
+                outcome.map_err(silent)?.map_err(|failure| scrubbed(failure, &context))
             }));
         })?;
         // The second limit is for a thread that is stuck in a call that blocks.
         let replied = timeout(VISIT_WAIT + Duration::from_secs(1), replied);
-        match broker.stopping.run_until_cancelled(replied).await {
+        match sources.stopping.run_until_cancelled(replied).await {
             Some(Ok(Ok(outcome))) => outcome.map_err(|failure| as_reply(failure.problem())),
             Some(_) => Err(Problem::unavailable(no_answer("the source"))),
             None => Err(Problem::unavailable("the broker is stopping")),
         }
     }
 
-    async fn call(self, link: &Link) -> Result<(), Failure> {
-        match (self, link.settings().kind) {
-            (Self::Check, SourceKind::Postgres) => postgres::check(link).await,
-            (Self::Check, SourceKind::Scan) => scan::check(link).await,
-            (Self::Check, _) => replica::check(link).await,
-            (Self::Remove, SourceKind::Postgres) => postgres::remove(link).await,
-            (Self::Remove, SourceKind::Scan) => scan::remove(link).await,
-            (Self::Remove, _) => replica::remove(link).await,
+    async fn call(self, connector: &Connector, context: &Context) -> Result<(), Failure> {
+        match (self, &connector.cleanup) {
+            (Self::Check, _) => (connector.check)(context).await,
+            (Self::Remove, Some(cleanup)) => (cleanup.run)(context).await,
+            (Self::Remove, None) => Ok(()),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Passwords and tokens: where they come from, and keeping them out of what is shown.
 
+use std::collections::BTreeMap;
+
 use erstwhile_schemas::{Problem, SourceSettings};
 
 use super::address::{self, Address};
 use crate::Result;
-use crate::config::Config;
+use crate::config::Secret;
 
 /// What replies show in place of a secret.
 pub const MASK: &str = "****";
@@ -15,14 +17,14 @@ const MIN_SCRUBBED_BYTES: usize = 6;
 pub fn resolve(
     settings: &SourceSettings,
     address: &Address,
-    config: &Config,
+    secrets: &BTreeMap<String, Secret>,
 ) -> Result<Option<String>> {
     let Some(name) = &settings.secret else {
         return Ok(address.password.clone().or_else(|| settings.token.clone()));
     };
     // The name is not quoted, in case it is the password itself.
-    let secret = config.secrets.get(name).ok_or_else(|| {
-        let known: Vec<_> = config.secrets.keys().map(String::as_str).collect();
+    let secret = secrets.get(name).ok_or_else(|| {
+        let known: Vec<_> = secrets.keys().map(String::as_str).collect();
         Problem::invalid(format!(
             "`secret` must name an entry under [secrets] in the broker's --config file, which has {}",
             if known.is_empty() { "none".to_owned() } else { known.join(", ") }

@@ -1,14 +1,15 @@
 //! Checks a source's settings, and what a second `PUT` may change.
 
-use erstwhile_engine::{self as engine, Limits, Statement};
+use erstwhile_engine::Limits;
 use erstwhile_schemas::{Problem, SourceHistory, SourceKind, SourceSettings, SourceTable, Span};
 
-use super::address::{Address, Remote};
+use super::address::Address;
 use super::secrets::MASK;
 use crate::Result;
 use crate::config::MAX_SECRET_BYTES;
+use crate::ingest::{Connector, Login, table_name};
 
-pub const DEFAULT_EVERY: Span = Span::from_seconds(60);
+const DEFAULT_EVERY: Span = Span::from_seconds(60);
 const MAX_EVERY: Span = Span::from_seconds(366 * 86_400);
 const MAX_TABLES: usize = 1_000;
 const MAX_NAME_BYTES: usize = 512;
@@ -39,8 +40,16 @@ pub fn complete(mut settings: SourceSettings, limits: &Limits) -> Result<SourceS
     }
     for index in 0..settings.tables.len() {
         let (earlier, rest) = settings.tables.split_at_mut(index);
-        complete_table(&mut rest[0], earlier, address.remote, limits)
+        complete_table(&mut rest[0], earlier, address.connector, limits)
             .map_err(|(field, fault)| invalid(&format!("tables[{index}].{field}"), fault))?;
+    }
+    if settings.exclude_tables.len() > MAX_TABLES
+        || !settings.exclude_tables.iter().all(|it| is_name(it))
+    {
+        let fault = format!(
+            "it takes up to {MAX_TABLES} patterns, of 1 to {MAX_NAME_BYTES} bytes and no control characters"
+        );
+        return Err(invalid("exclude_tables", fault));
     }
     Ok(settings)
 }
@@ -59,14 +68,14 @@ fn check_secrets(settings: &SourceSettings, address: &Address) -> Result<()> {
     let is_sendable = |token: &str| {
         (1..=MAX_SECRET_BYTES).contains(&token.len()) && token.bytes().all(|b| b.is_ascii_graphic())
     };
-    match (address.remote, &settings.token) {
-        (Remote::Sqlite, _) if settings.secret.is_some() => {
+    match (address.connector.login, &settings.token) {
+        (Login::None, _) if settings.secret.is_some() => {
             Err(invalid("secret", "a SQLite file takes no password"))
         }
-        (Remote::Broker, Some(token)) if !is_sendable(token) => {
+        (Login::Token, Some(token)) if !is_sendable(token) => {
             Err(invalid("token", "it must be up to 16 KiB of ASCII, without spaces"))
         }
-        (Remote::Broker, _) | (_, None) => Ok(()),
+        (Login::Token, _) | (_, None) => Ok(()),
         (_, Some(_)) => Err(invalid(
             "token",
             "it is for the kind `erstwhile`; put a password in the `url`, or name a `secret`",
@@ -78,12 +87,9 @@ fn check_secrets(settings: &SourceSettings, address: &Address) -> Result<()> {
 fn complete_table(
     table: &mut SourceTable,
     earlier: &[SourceTable],
-    remote: Remote,
+    connector: &Connector,
     limits: &Limits,
 ) -> Result<(), (&'static str, String)> {
-    let is_name = |name: &String| {
-        (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
-    };
     let rule = format!("a name has 1 to {MAX_NAME_BYTES} bytes, and no control characters");
     if !is_name(&table.from) {
         return Err(("from", rule));
@@ -91,7 +97,34 @@ fn complete_table(
     if earlier.iter().any(|other| other.from == table.from) {
         return Err(("from", format!("{} is listed twice", table.from)));
     }
-    let to = if table.to.is_empty() { own_name(&table.from, remote) } else { &table.to };
+    if !table.is_pattern() {
+        name_copy(table, earlier, connector, limits)?;
+    } else if !table.to.is_empty() {
+        let fault = "a pattern's copies are named after their tables; to give one another name, list it too";
+        return Err(("to", fault.to_owned()));
+    }
+    if table.history == SourceHistory::Source && connector.kind != SourceKind::Erstwhile {
+        let fault = "only another broker has history to copy; `target` keeps history from now on";
+        return Err(("history", fault.to_owned()));
+    }
+    if !table.key.is_empty() && connector.kind == SourceKind::Erstwhile {
+        return Err(("key", "a replica has the key of its source table".to_owned()));
+    }
+    if table.key.len() > limits.columns || !table.key.iter().all(|name| is_name(name)) {
+        return Err(("key", format!("it is a list of columns, and {rule}")));
+    }
+    let repeated = table.key.iter().enumerate().find(|(at, name)| table.key[..*at].contains(name));
+    repeated.map_or(Ok(()), |(_, name)| Err(("key", format!("{name} is listed twice"))))
+}
+
+fn name_copy(
+    table: &mut SourceTable,
+    earlier: &[SourceTable],
+    connector: &Connector,
+    limits: &Limits,
+) -> Result<(), (&'static str, String)> {
+    let to =
+        if table.to.is_empty() { own_name(&table.from, connector.has_schemas) } else { &table.to };
     table.to = table_name(to, limits).ok_or_else(|| {
         let to: String = to.chars().take(128).collect();
         let rule = "which has ASCII letters, digits and underscores, and begins with no digit";
@@ -106,23 +139,16 @@ fn complete_table(
         let (first, second, to) = (&other.from, &table.from, &table.to);
         return Err(("to", format!("{first} and {second} would both fill {to}; set another `to`")));
     }
-    if table.history == SourceHistory::Source && remote != Remote::Broker {
-        let fault = "only another broker has history to copy; `target` keeps history from now on";
-        return Err(("history", fault.to_owned()));
-    }
-    if !table.key.is_empty() && remote == Remote::Broker {
-        return Err(("key", "a replica has the key of its source table".to_owned()));
-    }
-    if table.key.len() > limits.columns || !table.key.iter().all(is_name) {
-        return Err(("key", format!("it is a list of columns, and {rule}")));
-    }
-    let repeated = table.key.iter().enumerate().find(|(at, name)| table.key[..*at].contains(name));
-    repeated.map_or(Ok(()), |(_, name)| Err(("key", format!("{name} is listed twice"))))
+    Ok(())
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control)
 }
 
 /// `from` without its schema and its quotes.
-fn own_name(from: &str, remote: Remote) -> &str {
-    if matches!(remote, Remote::Broker | Remote::Sqlite) {
+fn own_name(from: &str, has_schemas: bool) -> &str {
+    if !has_schemas {
         return from;
     }
     let quoted =
@@ -130,23 +156,12 @@ fn own_name(from: &str, remote: Remote) -> &str {
     quoted.or_else(|| from.rsplit_once('.')).map_or(from, |(_, name)| name)
 }
 
-/// `text` as the catalog spells it, if the grammar reads all of it as a table's name.
-fn table_name(text: &str, limits: &Limits) -> Option<String> {
-    if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)) {
-        return None;
-    }
-    match engine::parse(&format!("DROP TABLE {text}"), limits) {
-        Ok(Statement::Ddl(ddl)) => Some(ddl.table().to_owned()),
-        _ => None,
-    }
-}
-
 /// `wanted` as a change to `present`, whose tables keep their order and come first.
 pub fn merge(present: &SourceSettings, mut wanted: SourceSettings) -> Result<SourceSettings> {
     let refuse = |what: String| {
         Err(Problem::conflict(format!(
             "the source exists, and {what}; a PUT may change the credentials and `every`, and add \
-             tables. For more, delete the source and create it anew"
+             and remove tables. For more, delete the source and create it anew"
         )))
     };
     if wanted.kind != present.kind {
@@ -157,14 +172,15 @@ pub fn merge(present: &SourceSettings, mut wanted: SourceSettings) -> Result<Sou
     if place(&wanted.url)? != present_place {
         return refuse(format!("it reads {present_place}"));
     }
+    let mut kept = Vec::new();
     for table in &present.tables {
         match wanted.tables.iter().position(|other| other.from == table.from) {
-            Some(at) if wanted.tables[at] == *table => _ = wanted.tables.remove(at),
+            Some(at) if wanted.tables[at] == *table => kept.push(wanted.tables.remove(at)),
             Some(_) => return refuse(format!("it copies {} with other settings", table.from)),
-            None => return refuse(format!("it copies {}, which is left out", table.from)),
+            None => {}
         }
     }
-    wanted.tables.splice(..0, present.tables.iter().cloned());
+    wanted.tables.splice(..0, kept);
     Ok(wanted)
 }
 
@@ -175,15 +191,15 @@ mod tests {
     #[test]
     fn a_copy_is_named_after_its_table_without_the_schema() {
         let cases = [
-            ("orders", Remote::Postgres, "orders"),
-            ("public.orders", Remote::Postgres, "orders"),
-            (r#""My.Shop"."Orders""#, Remote::Postgres, "Orders"),
-            (r#""My.Shop".orders"#, Remote::Postgres, "orders"),
-            ("shop.`a.b`", Remote::MySql, "a.b"),
-            ("parent.child", Remote::Broker, "parent.child"),
+            ("orders", true, "orders"),
+            ("public.orders", true, "orders"),
+            (r#""My.Shop"."Orders""#, true, "Orders"),
+            (r#""My.Shop".orders"#, true, "orders"),
+            ("shop.`a.b`", true, "a.b"),
+            ("parent.child", false, "parent.child"),
         ];
-        for (from, remote, name) in cases {
-            assert_eq!(own_name(from, remote), name);
+        for (from, has_schemas, name) in cases {
+            assert_eq!(own_name(from, has_schemas), name);
         }
     }
 }

@@ -1,19 +1,20 @@
 //! One source: what is stored of it, and what its runner has reported.
 
-use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use erstwhile_schemas::{
-    ErrorCode, Problem, ScanReport, SourceKind, SourcePhase, SourceSettings, SourceState,
-    TableState, TableStatus,
+    ErrorCode, Problem, ScanReport, SourceKind, SourceSettings, SourceState, TableState,
+    TableStatus,
 };
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::oneshot;
 
 use super::runner::Runner;
-use super::{ScanRequest, secrets};
+use super::secrets;
 use crate::Result;
 use crate::clock::seconds_between;
+use crate::ingest::{Monitor, ScanRequest, table_states};
 use crate::store::{SourceRecord, Store};
 
 const MAX_SCAN_REQUESTS: usize = 16;
@@ -25,35 +26,9 @@ pub struct Source {
     record: RwLock<SourceRecord>,
     /// Held while the record is written, so that readers do not wait for the disk.
     saving: Mutex<()>,
-    live: watch::Sender<Live>,
+    pub(super) monitor: Arc<Monitor>,
     /// Whoever holds this may start, stop, change or delete the source.
     pub(super) runner: tokio::sync::Mutex<Runner>,
-}
-
-/// What is known only while the broker runs.
-#[derive(Default)]
-pub(super) struct Live {
-    /// It has a runner, which will see a request for a scan.
-    pub is_active: bool,
-    pub phase: Option<SourcePhase>,
-    /// Why the last attempt ended, until another is healthy.
-    pub retry: Option<Problem>,
-    pub hold: Option<Problem>,
-    pub lag_bytes: Option<u64>,
-    pub last_scan: Option<ScanReport>,
-    pub scans: u64,
-    pub errors: u64,
-    attempts_ended: u64,
-    scan_requests: VecDeque<ScanRequest>,
-}
-
-impl Live {
-    /// Lets go of those who wait for a scan. They are told how the source then stands.
-    pub fn end_attempt(&mut self) {
-        (self.phase, self.lag_bytes) = (None, None);
-        self.attempts_ended += 1;
-        self.scan_requests.clear();
-    }
 }
 
 impl Source {
@@ -63,7 +38,7 @@ impl Source {
             id: record.id,
             record: RwLock::new(record),
             saving: Mutex::default(),
-            live: watch::Sender::default(),
+            monitor: Arc::default(),
             runner: tokio::sync::Mutex::default(),
         }
     }
@@ -86,28 +61,15 @@ impl Source {
         Ok(())
     }
 
-    pub(super) fn report(&self, change: impl FnOnce(&mut Live)) {
-        self.live.send_modify(change);
-    }
-
-    pub(super) fn live(&self) -> watch::Ref<'_, Live> {
-        self.live.borrow()
-    }
-
-    async fn until(&self, holds: impl FnMut(&Live) -> bool) {
-        // The sender is in `self`, so this cannot fail.
-        _ = self.live.subscribe().wait_for(holds).await;
-    }
-
     /// The attempts that have failed, and the scans that were applied, since the broker started.
     pub fn errors_and_scans(&self) -> (u64, u64) {
-        let live = self.live();
+        let live = self.monitor.live();
         (live.errors, live.scans)
     }
 
     fn state(&self) -> (SourceState, Option<Problem>) {
         let SourceRecord { paused, failure, .. } = self.record();
-        let live = self.live();
+        let live = self.monitor.live();
         match (failure, &live.retry, &live.hold) {
             (Some(problem), ..) => (SourceState::Failed, Some(problem)),
             _ if paused => (SourceState::Paused, None),
@@ -119,12 +81,12 @@ impl Source {
 
     /// Whether it has a runner that has met no error.
     pub(super) fn is_at_work(&self) -> bool {
-        let is_active = self.live().is_active;
+        let is_active = self.monitor.live().is_active;
         is_active && matches!(self.state().0, SourceState::Running | SourceState::Held)
     }
 
     /// As the API shows it.
-    pub fn status(&self, store: &Store) -> erstwhile_schemas::Source {
+    pub fn status(&self, store: &Store) -> Result<erstwhile_schemas::Source> {
         let (state, error) = self.state();
         let settings = secrets::masked(self.settings());
         let mut status = erstwhile_schemas::Source::new(self.name.clone(), settings, state);
@@ -132,16 +94,11 @@ impl Source {
         status.complete_through = store.source_state(self.id).complete_through;
         status.lag_seconds =
             status.complete_through.map(|time| seconds_between(time, store.clock.now()).max(0.0));
-        let live = self.live();
+        (status.table_states, status.warnings) = table_states(store, self.id)?;
+        let live = self.monitor.live();
         (status.phase, status.lag_bytes) = (live.phase, live.lag_bytes);
         status.last_scan = live.last_scan;
-        let catalog = store.catalog();
-        let copies = status.settings.tables.iter().filter(|it| catalog.find(&it.to).is_some());
-        let is_whole = status.complete_through.is_some();
-        let state = if is_whole { TableState::Running } else { TableState::Copying };
-        status.table_states =
-            copies.map(|it| TableStatus::new(it.to.clone(), it.from.clone(), state)).collect();
-        status
+        Ok(status)
     }
 }
 
@@ -159,7 +116,7 @@ impl Source {
         }
         let (reply, replied) = oneshot::channel();
         let (mut attempt, mut is_full) = (None, false);
-        self.report(|live| {
+        self.monitor.report(|live| {
             live.scan_requests.retain(|request| !request.reply.is_closed());
             is_full = live.scan_requests.len() >= MAX_SCAN_REQUESTS;
             if live.is_active && !is_full {
@@ -176,7 +133,7 @@ impl Source {
             if let Ok(outcome) = replied.await {
                 return outcome;
             }
-            self.until(|live| live.attempts_ended > attempt).await;
+            self.monitor.until(|live| live.attempts_ended > attempt).await;
             Err(self.state().1.unwrap_or_else(|| self.why_no_scan()))
         };
         tokio::time::timeout(SCAN_WAIT, outcome).await.unwrap_or_else(|_| {
@@ -195,30 +152,6 @@ impl Source {
                 "the source {name} has failed ({detail}); mend that and resume it first"
             )),
             _ => Problem::unavailable(format!("the source {name} was stopped before it scanned")),
-        }
-    }
-
-    /// One whose caller has left is void, so that no forgotten `accept_deletes` is acted on.
-    pub(super) fn take_scan_request(&self) -> Option<ScanRequest> {
-        let mut taken = None;
-        self.live.send_if_modified(|live| {
-            live.scan_requests.retain(|request| !request.reply.is_closed());
-            taken = live.scan_requests.pop_front();
-            false
-        });
-        taken
-    }
-
-    pub(super) async fn scan_is_wanted(&self) {
-        self.until(|live| !live.scan_requests.is_empty()).await;
-    }
-
-    pub(super) async fn next_scan_request(&self) -> ScanRequest {
-        loop {
-            self.scan_is_wanted().await;
-            if let Some(request) = self.take_scan_request() {
-                return request;
-            }
         }
     }
 }

@@ -113,7 +113,7 @@ impl Catalog {
         Ok(catalog)
     }
 
-    pub(super) fn insert(&mut self, table: Table) {
+    pub fn insert(&mut self, table: Table) {
         let name = table.name().to_ascii_lowercase();
         let table = Arc::new(table);
         match table.dropped_at {

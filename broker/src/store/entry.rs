@@ -115,7 +115,6 @@ impl<'a> RowChange<'a> {
     }
 
     /// Column ids as `unknown_before` holds them.
-    #[allow(dead_code)]
     pub fn pack_columns(ids: impl IntoIterator<Item = u32>) -> Vec<u8> {
         let mut packed = Vec::new();
         ids.into_iter().for_each(|id| packed.put_varint(id.into()));

@@ -12,7 +12,7 @@ use anyhow::{Context, bail, ensure};
 pub use self::vacancy::Vacancy;
 
 /// The format that this release writes.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 /// A file that is there while a restore is not finished.
 const RESTORING: &str = "RESTORING";
 
@@ -46,7 +46,11 @@ impl Folder {
             path.display()
         );
         match fs::read_to_string(path.join("FORMAT")) {
-            Ok(text) => folder.check_format(text.trim())?,
+            // The number is raised before any record is migrated, so that no older broker reads one.
+            Ok(text) if folder.check_format(text.trim())? < FORMAT => {
+                folder.write_format().with_context(cannot_use)?;
+            }
+            Ok(_) => {}
             Err(error) if error.kind() == ErrorKind::NotFound && !folder.database().exists() => {
                 folder.write_format().with_context(cannot_use)?;
             }
@@ -75,7 +79,7 @@ impl Folder {
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
-    fn check_format(&self, text: &str) -> anyhow::Result<()> {
+    fn check_format(&self, text: &str) -> anyhow::Result<u32> {
         let path = self.path.display();
         let format: u32 =
             text.parse().ok().with_context(|| format!("{path}/FORMAT holds no format version"))?;
@@ -84,7 +88,7 @@ impl Folder {
             "the store in {path} has format {format}, and this erstwhile reads up to format \
              {FORMAT}; run the newer erstwhile that wrote it"
         );
-        Ok(())
+        Ok(format)
     }
 
     fn write_format(&self) -> std::io::Result<()> {

@@ -8,7 +8,7 @@ use erstwhile_schemas::Time;
 use super::codec::Encode;
 use super::database::Family;
 use super::sequences::SequenceId;
-use super::{RowId, Series, SourceId, TableId};
+use super::{RowId, Series, SourceId, Spool, TableId};
 
 #[derive(Clone, Copy)]
 pub enum Key<'a> {
@@ -18,6 +18,8 @@ pub enum Key<'a> {
     LogFloor,
     /// The restores that the store has come through.
     Forks,
+    /// The format that the records have been migrated to. Format 1 has none.
+    Format,
     Table(TableId),
     Schema(TableId, u32),
     /// The last value of an identity column.
@@ -28,6 +30,8 @@ pub enum Key<'a> {
     Source(&'a str),
     /// How far a source has come.
     SourceState(SourceId),
+    /// What a source knows of one of its tables, by the copy's name.
+    SourceTable(SourceId, &'a str),
     /// What a table's images weigh, for those that expire in the slot that ends at this time.
     ImageLedger(TableId, Time),
     /// The time by which what had ended in a series has left the disk. It goes with the last record.
@@ -53,6 +57,8 @@ pub enum Key<'a> {
     RowId(Series, RowId),
     /// A numbered piece of what a source has yet to apply.
     Staged(SourceId, u64),
+    /// A record that a source keeps for one table, by its two numbers.
+    Spooled(Spool, u64, u32),
 }
 
 impl Key<'_> {
@@ -63,6 +69,7 @@ impl Key<'_> {
             Self::SettledTime => 0x03,
             Self::LogFloor => 0x04,
             Self::Forks => 0x05,
+            Self::Format => 0x06,
             Self::Table(..) => 0x10,
             Self::Schema(..) => 0x11,
             Self::Sequence(..) => 0x12,
@@ -70,6 +77,7 @@ impl Key<'_> {
             Self::LastGeneration => 0x21,
             Self::Source(..) => 0x22,
             Self::SourceState(..) => 0x23,
+            Self::SourceTable(..) => 0x24,
             Self::ImageLedger(..) => 0x30,
             Self::Freed(..) => 0x38,
             Self::Discovery(..) => 0x39,
@@ -81,6 +89,7 @@ impl Key<'_> {
             Self::Versions(..) => 0x90,
             Self::RowId(..) => 0x91,
             Self::Staged(..) => 0xa0,
+            Self::Spooled(..) => 0xa1,
         }
     }
 
@@ -92,7 +101,7 @@ impl Key<'_> {
             Self::RowExpiry(..) => Family::RowExpiry,
             Self::Idempotency(..) => Family::Idempotency,
             Self::Versions(..) | Self::RowId(..) => Family::History,
-            Self::Staged(..) => Family::Staging,
+            Self::Staged(..) | Self::Spooled(..) => Family::Staging,
             _ => Family::Catalog,
         }
     }
@@ -112,7 +121,7 @@ impl Key<'_> {
         key.push(self.tag());
         match *self {
             Self::StoreId | Self::Head | Self::SettledTime | Self::LogFloor => {}
-            Self::Forks | Self::LastGeneration => {}
+            Self::Forks | Self::Format | Self::LastGeneration => {}
             Self::Table(table) => key.extend(table.to_be_bytes()),
             Self::Schema(table, version) => {
                 key.extend(table.to_be_bytes());
@@ -135,6 +144,17 @@ impl Key<'_> {
             Self::Staged(source, number) => {
                 key.put_u64(source);
                 key.put_u64(number);
+            }
+            Self::SourceTable(source, name) => {
+                key.put_u64(source);
+                key.extend(name.as_bytes());
+            }
+            Self::Spooled(Spool { source, table, kind }, number, part) => {
+                key.put_u64(source);
+                key.extend(table.to_be_bytes());
+                key.push(kind);
+                key.put_u64(number);
+                key.extend(part.to_be_bytes());
             }
             Self::Block(last) => key.put_u64(last),
             Self::Images { expires_at, first, table } => {

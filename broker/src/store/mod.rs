@@ -23,6 +23,7 @@ mod images;
 mod keys;
 mod ledger;
 mod log;
+mod migration;
 mod options;
 mod point;
 mod reclaim;
@@ -49,7 +50,7 @@ pub use self::backup::{Manifest, Restore, check_archive};
 pub use self::batch::{Batch, Unsynced};
 pub use self::block::{Author, Block, BlockBuilder, Header};
 pub use self::catalog::{Catalog, Table, TableId};
-pub use self::codec::{Decoder, Encode};
+pub use self::codec::{Decoder, Encode, damaged};
 use self::database::{Database, Family};
 pub use self::entry::{Entry, RowChange};
 pub use self::epochs::Epochs;
@@ -68,14 +69,14 @@ pub use self::log::Mark;
 use self::log::Tail;
 pub use self::point::{Point, RowPlace};
 pub use self::reclaim::Reclaimer;
-pub use self::rows::{DueRow, RowId, RowRecord};
+pub use self::rows::{DueRow, Review, RowId, RowRecord};
 pub use self::scan::Page;
 pub use self::sequences::SequenceId;
 use self::snapshots::Snapshots;
 use self::sourced::SourceStates;
-pub use self::sourced::{Applying, Checkpoint, HistoryMode, Owner, SourceId, SourceState, TxInfo};
-pub use self::sources::SourceRecord;
-pub use self::staging::{Replicated, StagedChange, StagedPut};
+pub use self::sourced::{HistoryMode, Owner, SourceId, SourceState};
+pub use self::sources::{ResumeRequest, SourceRecord};
+pub use self::staging::Spool;
 pub use self::subscriptions::{KafkaRecord, KeySpellings, SchemaVersions, SubscriptionRecord};
 pub use self::view::RowView;
 use crate::Result;
@@ -148,6 +149,8 @@ impl Store {
         db.settled_time.raise(settled.unix_micros().cast_unsigned());
         db.trimmed_position.raise(floor.position);
         let clock = Clock::new(time, settled);
+        let catalog = Catalog::load(&db)?;
+        migration::run(&db, &catalog)?;
         let sources = sourced::load(&db)?;
         staging::clear_abandoned(&db, &sources)?;
         _ = std::fs::remove_dir_all(folder.backup());
@@ -157,7 +160,7 @@ impl Store {
             folder,
             epochs: Epochs::load(&db, id)?,
             clock,
-            catalog: RwLock::new(Arc::new(Catalog::load(&db)?)),
+            catalog: RwLock::new(Arc::new(catalog)),
             head: watch::Sender::new(head),
             floor: Mutex::new(floor),
             tail: RwLock::new(Tail::new(tail_bytes)),

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use erstwhile_engine::Carried;
 use erstwhile_schemas::Time;
 
 use super::codec::{Decoder, Encode, VERSION, damaged};
@@ -18,12 +19,12 @@ pub struct RowId {
 }
 
 impl RowId {
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
+    pub fn encode(self, out: &mut Vec<u8>) {
         out.put_u64(self.epoch);
         out.put_varint(self.position);
     }
 
-    pub(super) fn decode(from: &mut Decoder<'_>) -> Option<Self> {
+    pub fn decode(from: &mut Decoder<'_>) -> Option<Self> {
         Some(Self { epoch: from.u64()?, position: from.varint()? })
     }
 
@@ -65,19 +66,88 @@ pub struct RowRecord {
     /// Set if its table kept history when it was written.
     pub stamp: Option<Box<Stamp>>,
     pub json: String,
+    pub review: Review,
+    /// Set once it is upgraded.
+    pub as_written: Option<Box<AsWritten>>,
+}
+
+/// What a comparison knows of a copied row. It changes with no event, and makes no version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Review {
+    /// The schema version in which the row was last found equal to its upstream's, or 0.
+    pub verified_in: u32,
+    /// How many of its changes wait for a value that only a comparison can give.
+    pub waiting: u32,
+}
+
+/// What an upgraded row was before. That is what is stored again, so history loses no value.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AsWritten {
+    schema_version: u32,
+    json: String,
+    /// The ids of the columns that are null in the upgraded row because their values are not known.
+    unknown: Vec<u32>,
 }
 
 const EXPIRES: u8 = 1;
 const STAMPED: u8 = 2;
 const EXPIRES_AT_SOURCE: u8 = 4;
+const REVIEWED: u8 = 8;
 
 impl RowRecord {
+    /// A row that never expires, and has no stamp yet.
+    pub fn new(schema_version: u32, row_id: RowId, version: u64, json: String) -> Self {
+        let (expires_at, source_expiry, stamp, review, as_written) = Default::default();
+        Self {
+            schema_version,
+            row_id,
+            version,
+            expires_at,
+            source_expiry,
+            stamp,
+            json,
+            review,
+            as_written,
+        }
+    }
+
+    /// The schema version and the JSON that it was written in.
+    pub fn written(&self) -> (u32, &str) {
+        match &self.as_written {
+            Some(written) => (written.schema_version, &written.json),
+            None => (self.schema_version, &self.json),
+        }
+    }
+
+    /// The ids of the columns that an upgrade has left null for want of their values.
+    pub fn unknown_columns(&self) -> &[u32] {
+        self.as_written.as_ref().map_or(&[], |written| &written.unknown)
+    }
+
+    /// Has an upgraded row read as `json`, which is the same but has the values that were unknown.
+    pub fn supply_unknown(&mut self, json: String) {
+        if let Some(written) = &mut self.as_written {
+            written.unknown.clear();
+            self.json = json;
+        }
+    }
+
+    /// Records that the row, as it reads in the current schema, equals its upstream's.
+    pub fn verify(&mut self, schema_version: u32) {
+        self.review.verified_in = schema_version;
+        if let Some(written) = self.as_written.take() {
+            (self.schema_version, self.json) = (written.schema_version, written.json);
+        }
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let stamped = if self.stamp.is_some() { STAMPED } else { 0 };
         let expires = if self.expires_at.is_some() { EXPIRES } else { 0 };
         let at_source = if self.source_expiry.is_some() { EXPIRES_AT_SOURCE } else { 0 };
-        out.extend([VERSION, stamped | expires | at_source]);
-        out.put_varint(self.schema_version.into());
+        let reviewed = if self.review == Review::default() { 0 } else { REVIEWED };
+        let (schema_version, json) = self.written();
+        out.extend([VERSION, stamped | expires | at_source | reviewed]);
+        out.put_varint(schema_version.into());
         self.row_id.encode(out);
         out.put_varint(self.version);
         if let Some(expires_at) = self.expires_at {
@@ -89,7 +159,11 @@ impl RowRecord {
         if let Some(stamp) = &self.stamp {
             stamp.encode(out);
         }
-        out.extend_from_slice(self.json.as_bytes());
+        if reviewed != 0 {
+            out.put_varint(self.review.verified_in.into());
+            out.put_varint(self.review.waiting.into());
+        }
+        out.extend_from_slice(json.as_bytes());
     }
 
     pub(super) fn decode(value: &[u8]) -> Result<Self> {
@@ -103,7 +177,12 @@ impl RowRecord {
                 expires_at: from.when(flags & EXPIRES != 0, Decoder::time)?,
                 source_expiry: from.when(flags & EXPIRES_AT_SOURCE != 0, Decoder::time)?,
                 stamp: from.when(flags & STAMPED != 0, Stamp::decode)?,
+                review: match flags & REVIEWED {
+                    0 => Review::default(),
+                    _ => Review { verified_in: from.varint32()?, waiting: from.varint32()? },
+                },
                 json: str::from_utf8(from.0).ok()?.to_owned(),
+                as_written: None,
             })
         };
         decode().ok_or_else(|| damaged("a row cannot be decoded"))
@@ -124,14 +203,21 @@ impl RowRecord {
         self.expires_at.or(self.source_expiry)
     }
 
-    /// Rewrites the row in its table's current schema.
+    /// Has the row read in its table's current schema.
     pub fn upgrade(&mut self, table: &Table) -> Result<()> {
-        if self.schema_version != table.schema().version {
-            let written_in = table.schema_at(self.schema_version);
-            let written_in = written_in.ok_or_else(|| damaged("a row's schema is missing"))?;
-            self.json = table.schema().upgrade(&self.json, written_in)?;
-            self.schema_version = table.schema().version;
+        let schema = table.schema();
+        if self.schema_version == schema.version {
+            return Ok(());
         }
+        let (schema_version, json) = self.written();
+        let written_in = table.schema_at(schema_version);
+        let written_in = written_in.ok_or_else(|| damaged("a row's schema is missing"))?;
+        let Carried { json, mut unknown } = schema.carry(json, written_in)?;
+        unknown.retain(|&id| schema.unknown_since(id) > self.review.verified_in);
+        let replaced = std::mem::replace(&mut self.json, json);
+        let json = self.as_written.take().map_or(replaced, |written| written.json);
+        self.as_written = Some(Box::new(AsWritten { schema_version, json, unknown }));
+        self.schema_version = schema.version;
         Ok(())
     }
 }

@@ -4,10 +4,10 @@
 //! - Readers are shown it after those rows, so whoever reads it first finds them.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use erstwhile_schemas::{Cause, Problem, Time};
+use erstwhile_schemas::{Problem, Time};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -25,7 +25,7 @@ pub type SourceId = u64;
 #[serde(rename_all = "snake_case")]
 pub enum HistoryMode {
     None,
-    /// Ours. It begins once the table is loaded, so the first rows are discovered.
+    /// Ours. The rows of the first copy count as discovered.
     Target,
     Source,
 }
@@ -37,7 +37,7 @@ pub struct Owner {
     pub name: String,
     pub before_images: bool,
     pub history: HistoryMode,
-    /// Versioning has yet to be switched on.
+    /// Its history is ours, and its first copy is not yet whole.
     pub awaits_history: bool,
 }
 
@@ -68,55 +68,19 @@ impl Table {
     }
 }
 
-/// What is known of a source's transaction besides its changes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TxInfo {
-    /// When the source committed it.
-    pub source_committed_at: Option<Time>,
-    /// `Scan` or `Resync`, if it comes of a comparison.
-    pub cause: Option<Cause>,
-    /// The events' `origin.application`. `None` is the source's name.
-    pub application: Option<String>,
-    /// Kept for history, and never published.
-    pub address: Option<IpAddr>,
-    /// When its versions start and end in tables with [`HistoryMode::Source`]. It must be later
-    /// than that of any earlier transaction on them.
-    pub system_time: Option<Time>,
-    /// In those tables it ends no versions, since the caller writes them with `Sink::edit`.
-    pub history_is_imported: bool,
-    /// It was already one part of a larger one at the source.
-    pub is_partial: bool,
-}
-
-/// Where a source stands once a transaction is applied.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Checkpoint {
-    /// The kind's own. `None` leaves the last one.
-    pub progress: Option<Box<RawValue>>,
-    pub complete_through: Option<Time>,
-    /// The tables that it makes equal to the source's.
-    pub compared: Vec<TableId>,
-}
-
-/// A staged transaction, some of which is applied.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Applying {
-    pub info: TxInfo,
-    pub checkpoint: Checkpoint,
-    /// The chunk, and the place in it, at which the next part begins.
-    pub chunk: u64,
-    pub offset: usize,
-    pub chunks: u64,
-}
-
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SourceState {
+    /// Its connector's position.
     pub progress: Option<Box<RawValue>>,
     /// Every change that the source had committed by this time, on its clock, is here.
     pub complete_through: Option<Time>,
-    /// The tables that may differ from the source's in ways that no stream will tell.
+    /// The same, of only those tables that are keeping up.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reached: Option<Time>,
+    /// The tables that lacked a value which a change needed.
     pub stale: BTreeSet<TableId>,
-    pub applying: Option<Applying>,
+    /// Where a staged transaction goes on.
+    pub applying: Option<Box<RawValue>>,
 }
 
 pub(super) type SourceStates = BTreeMap<SourceId, Arc<SourceState>>;
@@ -138,6 +102,17 @@ impl Store {
         self.sources.read().get(&source).cloned().unwrap_or_default()
     }
 
+    /// A source's record of each of its tables, as of the last sync, in order of name.
+    pub fn source_tables<T: DeserializeOwned>(&self, source: SourceId) -> Result<Vec<T>> {
+        let [first, end] = [source, source + 1].map(|id| Key::SourceTable(id, ""));
+        let mut records = Vec::new();
+        self.db.scan_in(self.synced_rows().inner(), first, end, |_, value| {
+            records.push(from_json(value)?);
+            Ok(true)
+        })?;
+        Ok(records)
+    }
+
     /// For the writer: synced or not.
     pub fn latest_source_state(&self, source: SourceId) -> Result<SourceState> {
         let value = self.db.get_latest(Key::SourceState(source))?;
@@ -146,6 +121,21 @@ impl Store {
 }
 
 impl Batch<'_> {
+    /// `None` removes the record.
+    pub fn set_source_table(
+        &mut self,
+        source: SourceId,
+        name: &str,
+        record: Option<&RawValue>,
+    ) -> Result<()> {
+        let (db, key) = (&self.store.db, Key::SourceTable(source, name));
+        match record {
+            Some(record) => db.put_json(&mut self.writes, key, &record)?,
+            None => db.delete(&mut self.writes, key),
+        }
+        Ok(())
+    }
+
     /// `None` forgets the source.
     pub fn set_source_state(&mut self, source: SourceId, state: Option<SourceState>) {
         self.sources.push((source, state));

@@ -23,6 +23,16 @@ pub struct SourceRecord {
     /// An operator asked for a resync, which is not yet done.
     pub resync: bool,
     pub failure: Option<Problem>,
+    /// What an operator has asked of single tables, and is not yet begun.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requests: Vec<ResumeRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResumeRequest {
+    /// The copy's name.
+    pub table: String,
+    pub resync: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -33,6 +43,8 @@ struct Settings {
     secret: Option<String>,
     every_seconds: Option<u64>,
     tables: Vec<Mapping>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    exclude_tables: Vec<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -46,7 +58,8 @@ struct Mapping {
 
 impl From<SourceSettings> for Settings {
     fn from(settings: SourceSettings) -> Self {
-        let SourceSettings { kind, url, token, secret, every, tables, .. } = settings;
+        let SourceSettings { kind, url, token, secret, every, tables, exclude_tables, .. } =
+            settings;
         let mapping = |SourceTable { from, to, before_images, history, key, .. }| Mapping {
             from,
             to,
@@ -55,17 +68,34 @@ impl From<SourceSettings> for Settings {
             key,
         };
         let tables = tables.into_iter().map(mapping).collect();
-        Self { kind, url, token, secret, every_seconds: every.map(Span::seconds), tables }
+        Self {
+            kind,
+            url,
+            token,
+            secret,
+            every_seconds: every.map(Span::seconds),
+            tables,
+            exclude_tables,
+        }
     }
 }
 
 impl SourceRecord {
     pub fn new(name: String, id: u64, settings: SourceSettings) -> Self {
-        Self { name, id, settings: settings.into(), paused: false, resync: false, failure: None }
+        Self {
+            name,
+            id,
+            settings: settings.into(),
+            paused: false,
+            resync: false,
+            failure: None,
+            requests: Vec::new(),
+        }
     }
 
     pub fn settings(&self) -> SourceSettings {
-        let Settings { kind, url, token, secret, every_seconds, tables } = self.settings.clone();
+        let Settings { kind, url, token, secret, every_seconds, tables, exclude_tables } =
+            self.settings.clone();
         let table = |Mapping { from, to, before_images, history, key }| {
             SourceTable::new(from).to(to).before_images(before_images).history(history).key(key)
         };
@@ -73,6 +103,7 @@ impl SourceRecord {
         (settings.token, settings.secret) = (token, secret);
         settings.every = every_seconds.map(Span::from_seconds);
         settings.tables = tables.into_iter().map(table).collect();
+        settings.exclude_tables = exclude_tables;
         settings
     }
 

@@ -114,7 +114,6 @@ pub struct KeySpellings {
 impl SubscriptionRecord {
     /// Takes the column names in its filter, its column lists and its published keys to be the
     /// present ones. So they are in format 1, where no column could be renamed.
-    #[allow(dead_code)]
     pub fn pin_to(&mut self, catalog: &Catalog) {
         for table in catalog.every_table() {
             let is_it = |name: &String| name == "*" || name.eq_ignore_ascii_case(table.name());

@@ -36,21 +36,21 @@ pub struct Memory {
 }
 
 pub struct Group<'a> {
-    pub(super) store: &'a Store,
-    pub(super) limits: &'a Limits,
+    pub store: &'a Store,
+    pub limits: &'a Limits,
     memory: &'a mut Memory,
-    pub(super) catalog: Arc<Catalog>,
-    pub(super) batch: Batch<'a>,
-    pub(super) rows: RowSet,
+    pub catalog: Arc<Catalog>,
+    pub batch: Batch<'a>,
+    pub rows: RowSet,
     /// What statements have written and returned, which their own size does not tell.
-    pub(super) made_bytes: usize,
+    pub made_bytes: usize,
     versions: Versions,
     replies: HashMap<String, ([u8; 32], Commit)>,
     counts: ChangeCounts,
 }
 
 /// Paces the fetches of one transaction's old rows by the size of those so far.
-pub(super) struct Fetches {
+pub struct Fetches {
     /// How many the next should ask for.
     pub rows: usize,
     done: usize,
@@ -73,7 +73,7 @@ impl Fetches {
 }
 
 impl<'a> Group<'a> {
-    pub fn new(
+    pub(super) fn new(
         store: &'a Store,
         limits: &'a Limits,
         memory: &'a mut Memory,
@@ -100,11 +100,11 @@ impl<'a> Group<'a> {
 
     /// Stages a request. `admit` may refuse one that writes rows and is not a repeat; it is told how
     /// many bytes the group has made. The outcome holds only once the group is synced.
-    pub fn stage(
+    pub(super) fn stage(
         &mut self,
         work: Work,
         caller: &Caller,
-        admit: impl FnOnce(usize) -> Result<()>,
+        admit: impl Fn(usize) -> Result<()>,
     ) -> Outcome {
         if let Some(key) = &caller.idempotency
             && let Some(commit) = self.earlier_reply(key)?
@@ -136,7 +136,10 @@ impl<'a> Group<'a> {
                 commit
             }
             Work::Ddl(statement) => self.stage_ddl(&statement, &caller.author)?,
-            Work::Sourced(sourced) => self.stage_sourced(*sourced, admit)?,
+            Work::Task(task) => {
+                (task.stage)(self, &admit)?;
+                self.no_change()
+            }
             Work::ExpireRows => self.stage_expiry()?,
             Work::IndexRows => {
                 admit(0)?;
@@ -160,11 +163,11 @@ impl<'a> Group<'a> {
         }
     }
 
-    pub(super) fn fetch_one(&mut self, key: RowKey) -> Result<RowIndex> {
+    pub fn fetch_one(&mut self, key: RowKey) -> Result<RowIndex> {
         Ok(self.rows.fetch(vec![key], &mut self.memory.hot_rows, self.store)?[0])
     }
 
-    pub fn write(mut self) -> Result<(Option<Unsynced>, ChangeCounts)> {
+    pub(super) fn write(mut self) -> Result<(Option<Unsynced>, ChangeCounts)> {
         self.rows.write_to(&mut self.batch);
         self.versions.write_to(&mut self.batch, &self.rows)?;
         let batch = self.batch.write()?;
@@ -180,7 +183,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    pub(super) fn begin(&mut self, author: &Author) -> BlockBuilder {
+    pub fn begin(&mut self, author: &Author) -> BlockBuilder {
         let now = self.store.clock.tick();
         // Also if it fails: its refusal may rest on a row having expired by now.
         self.batch.pass_time(now);
@@ -203,7 +206,7 @@ impl<'a> Group<'a> {
         Ok(self.keep(transaction))
     }
 
-    pub(super) fn keep(&mut self, transaction: Transaction) -> Commit {
+    pub fn keep(&mut self, transaction: Transaction) -> Commit {
         let (log, counts) = transaction.finish(&self.catalog, &mut self.rows, &mut self.versions);
         self.counts.add_all(&counts);
         self.batch.append(log)
@@ -238,25 +241,33 @@ impl<'a> Group<'a> {
     fn stage_ddl(&mut self, statement: &Ddl, author: &Author) -> Result<Commit> {
         ddl::check_local(&self.catalog, statement)?;
         let table = ddl::apply(&self.catalog, statement, self.batch.next_position(), self.limits)?;
-        self.log_ddl(table, statement, author)
+        let Some(mut table) = table else {
+            let log = self.begin(author);
+            return Ok(self.batch.append(log));
+        };
+        let commit = self.log_ddl(&mut table, statement, author)?;
+        self.batch.set_table(table);
+        Ok(commit)
     }
 
-    /// Commits `statement`, which leaves `table`, or has nothing to do.
-    pub(super) fn log_ddl(
+    /// Commits `statement`, which leaves `table`. The caller then sets the table.
+    pub fn log_ddl(
         &mut self,
-        table: Option<Table>,
+        table: &mut Table,
         statement: &Ddl,
         author: &Author,
     ) -> Result<Commit> {
         let mut log = self.begin(author);
-        if let Some(mut table) = table {
-            self.batch.track(&mut table, log.committed_at())?;
-            let (statement, schema_version) =
-                (&statement.to_string(), Some(table.schema().version));
-            log.push(&Entry::Ddl { table: table.id, statement, schema_version }, &[]);
-            self.batch.set_table(table);
-        }
+        self.batch.track(table, log.committed_at())?;
+        let (statement, schema_version) = (&statement.to_string(), Some(table.schema().version));
+        log.push(&Entry::Ddl { table: table.id, statement, schema_version }, &[]);
         Ok(self.batch.append(log))
+    }
+
+    /// Redefines a table, also for the rest of this group, which must share no sync.
+    pub fn set_table(&mut self, table: Table) {
+        Arc::make_mut(&mut self.catalog).insert(table.clone());
+        self.batch.set_table(table);
     }
 
     /// The commit's `changes` is 0 only if nothing was due.

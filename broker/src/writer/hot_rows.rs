@@ -18,7 +18,8 @@ pub struct HotRows {
 /// With the map's spare slots and the allocator's rounding.
 fn size_bytes(key: &RowKey, row: &RowRecord) -> usize {
     let stamp = row.stamp.as_ref().map_or(0, |stamp| stamp.size_bytes());
-    size_of::<(RowKey, RowRecord)>() * 3 / 2 + key.size().max(32) + row.json.capacity() + stamp
+    let json = row.json.capacity() + row.as_written.as_ref().map_or(0, |_| row.written().1.len());
+    size_of::<(RowKey, RowRecord)>() * 3 / 2 + key.size().max(32) + json + stamp
 }
 
 impl HotRows {

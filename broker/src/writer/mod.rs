@@ -7,7 +7,6 @@
 //! Parsing and validation happen before this, on each request's own task. Only a statement's rows
 //! are made here, since they may depend on the rows that are stored.
 
-mod copy;
 mod ddl;
 mod generate;
 mod group;
@@ -16,7 +15,6 @@ mod periods;
 mod prepare;
 mod request;
 mod row_set;
-mod sourced;
 mod statement;
 mod syncer;
 #[cfg(test)]
@@ -37,16 +35,19 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
+pub use self::ddl::apply as apply_ddl;
+pub use self::generate::pass_over;
+pub use self::group::{Fetches, Group};
 pub use self::prepare::{prepare_delete, prepare_ops, prepare_puts};
-pub use self::request::{Caller, Op};
-use self::request::{Job, Message, Refusal, Report, SharedReport, Work};
-use self::sourced::Sourced;
-pub use self::sourced::{Delivery, Reshape, SourceTransaction};
+pub use self::request::{Admit, Caller, Op};
+use self::request::{Job, Message, Refusal, Report, SharedReport, Task, Work};
+pub use self::row_set::RowIndex;
 use self::statement::Statement;
 pub use self::thread::{WriterSettings, check_space};
+pub use self::transaction::Transaction;
 use self::truncate::{Progress, Truncation};
 use crate::Result;
-use crate::store::{Catalog, SourceId, Store, TableId};
+use crate::store::{Catalog, Store, TableId};
 use crate::telemetry::Telemetry;
 
 const QUEUE_REQUESTS: usize = 4096;
@@ -148,18 +149,21 @@ impl Writer {
         Ok(self.submit(Work::Ddl(Box::new(statement)), caller.clone()).await?)
     }
 
-    /// Commits what a source delivers, and gives back the transactions that it has left for later.
-    pub async fn deliver(
+    /// Runs `stage` on the writer's thread, and returns once what it has staged is synced. That
+    /// stands even if it fails. Unless it `shares_a_sync`, it has a group to itself.
+    pub async fn stage<T: Default + Send + 'static>(
         &self,
-        source: SourceId,
-        name: &Arc<str>,
-        delivery: Delivery,
-    ) -> Result<Vec<SourceTransaction>> {
-        let name = name.clone();
-        let work = |report| Work::Sourced(Box::new(Sourced { source, name, delivery, report }));
-        let (outcome, report) = self.submit_reporting(work, &Caller::default()).await;
-        outcome?;
-        Ok(report.unapplied)
+        size_bytes: usize,
+        shares_a_sync: bool,
+        stage: impl FnOnce(&mut Group<'_>, Admit<'_>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (reply, mut replied) = oneshot::channel();
+        let stage = Box::new(move |group: &mut Group<'_>, admit: Admit<'_>| {
+            stage(group, admit).map(|output| _ = reply.send(output))
+        });
+        self.submit(Work::Task(Task { size_bytes, shares_a_sync, stage }), Caller::default())
+            .await?;
+        Ok(replied.try_recv().unwrap_or_default())
     }
 
     /// Deletes some of the rows whose TTL has passed, and tells whether there may be more.

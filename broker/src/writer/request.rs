@@ -7,7 +7,7 @@ use erstwhile_schemas::{Commit, Condition, Problem, Span};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
-use super::sourced::{SourceTransaction, Sourced};
+use super::group::Group;
 use super::statement::Statement;
 use super::truncate::{Progress, Truncation};
 use crate::store::{Author, IdempotencyKey, RowKey, TableId};
@@ -51,12 +51,24 @@ impl Op {
     }
 }
 
+/// Refuses to write so many more bytes of rows, if the disk is nearly full.
+pub type Admit<'a> = &'a dyn Fn(usize) -> crate::Result<()>;
+
+type Stage = Box<dyn FnOnce(&mut Group<'_>, Admit<'_>) -> crate::Result<()> + Send>;
+
+/// Work that its caller defines.
+pub(super) struct Task {
+    pub size_bytes: usize,
+    pub shares_a_sync: bool,
+    pub stage: Stage,
+}
+
 pub(super) enum Work {
     Rows(Vec<Op>),
     Statement(Box<Statement>),
     Truncate(Box<Truncation>),
     Ddl(Box<Ddl>),
-    Sourced(Box<Sourced>),
+    Task(Task),
     ExpireRows,
     IndexRows,
 }
@@ -66,7 +78,7 @@ impl Work {
         match self {
             Self::Rows(ops) => ops.iter().map(Op::size_bytes).sum(),
             Self::Statement(statement) => statement.size_bytes,
-            Self::Sourced(sourced) => sourced.delivery.size_bytes(),
+            Self::Task(task) => task.size_bytes,
             Self::Truncate(_) | Self::Ddl(_) | Self::ExpireRows | Self::IndexRows => 0,
         }
     }
@@ -76,7 +88,7 @@ impl Work {
         match self {
             Self::Rows(_) => true,
             Self::Statement(statement) => !statement.scans(),
-            Self::Sourced(sourced) => sourced.delivery.shares_a_sync(),
+            Self::Task(task) => task.shares_a_sync,
             Self::Truncate(_) | Self::Ddl(_) | Self::ExpireRows | Self::IndexRows => false,
         }
     }
@@ -90,8 +102,6 @@ pub(super) struct Report {
     pub returned: Option<String>,
     /// What a `TRUNCATE` has left for its next transaction.
     pub rest: Option<Progress>,
-    /// What a source has to deliver again.
-    pub unapplied: Vec<SourceTransaction>,
 }
 
 pub(super) type SharedReport = Arc<Mutex<Report>>;

@@ -14,7 +14,8 @@ use crate::telemetry::ChangeCounts;
 pub struct Transaction {
     log: BlockBuilder,
     epoch: u64,
-    undo: Vec<(TableId, Undo)>,
+    /// With no table, the row changed with no entry in the log.
+    undo: Vec<(Option<TableId>, Undo)>,
     pub stamper: Stamper,
     counts: ChangeCounts,
     /// The keys, the new rows and the rows that they replace.
@@ -29,10 +30,10 @@ impl Transaction {
 
     /// The row of each change so far, in order. A row that changed twice comes twice.
     pub fn written(&self) -> impl Iterator<Item = (TableId, RowIndex)> {
-        self.undo.iter().map(|(table, undo)| (*table, undo.index))
+        self.undo.iter().filter_map(|(table, undo)| Some(((*table)?, undo.index)))
     }
 
-    pub fn finish(
+    pub(super) fn finish(
         self,
         catalog: &Catalog,
         rows: &mut RowSet,
@@ -59,7 +60,7 @@ impl Transaction {
         row.expires_at.is_some_and(|expires_at| expires_at <= self.now())
     }
 
-    pub fn apply(
+    pub(super) fn apply(
         &mut self,
         rows: &mut RowSet,
         index: RowIndex,
@@ -102,18 +103,14 @@ impl Transaction {
         }
         let position = self.log.next_position();
         let after = |ttl| self.expiry(ttl);
+        let row_id = kept.map_or(RowId { epoch: self.epoch, position }, |kept| kept.0);
         let row = RowRecord {
-            schema_version: step.schema_version,
-            row_id: kept.map_or(RowId { epoch: self.epoch, position }, |kept| kept.0),
-            version: position,
             expires_at: match (step.ttl, kept) {
                 (Some(ttl), _) => after(ttl),
                 (None, Some((_, expires_at))) => expires_at,
                 (None, None) => table.definition.row_ttl.and_then(after),
             },
-            source_expiry: None,
-            stamp: None,
-            json,
+            ..RowRecord::new(step.schema_version, row_id, position, json)
         };
         self.change(rows, index, table, key, Some(row), None);
         Ok(())
@@ -136,13 +133,8 @@ impl Transaction {
     ) {
         let row_id = self.next_row_id();
         let row = RowRecord {
-            schema_version: table.schema().version,
-            row_id,
-            version: row_id.position,
             expires_at,
-            source_expiry: None,
-            stamp: None,
-            json,
+            ..RowRecord::new(table.schema().version, row_id, row_id.position, json)
         };
         self.change(rows, index, table, key, Some(row), None);
     }
@@ -175,6 +167,34 @@ impl Transaction {
         Ok(())
     }
 
+    /// Replaces a row by one with the same values, so nothing is logged.
+    pub fn annotate(&mut self, rows: &mut RowSet, index: RowIndex, row: RowRecord) {
+        self.size_bytes += row.json.len();
+        self.undo.push((None, rows.replace(index, Some(row))));
+    }
+
+    /// Logs an update that leaves `row`, which is in the current schema, as it is.
+    pub fn restate(&mut self, table: &Table, row: &RowRecord) -> Result<()> {
+        let (key, json) = (table.schema().key_of(&row.json)?.json, row.json.as_bytes());
+        let change = RowChange {
+            table: table.id,
+            op: Op::Update,
+            schema_version: table.schema().version,
+            row_id: row.row_id,
+            key: key.as_bytes(),
+            after: Some(json),
+            expires_at: row.shown_expiry(),
+            image_ttl: table.definition.image_ttl,
+            cause: Some(Cause::Resync),
+            unknown_before: &[],
+            is_restated: true,
+        };
+        self.log.push(&Entry::Row(change), json);
+        self.size_bytes += key.len() + 2 * json.len();
+        self.counts.add(table.id, Op::Update, 1);
+        Ok(())
+    }
+
     /// Replaces a row, which is in the current schema, and logs the change.
     pub fn change(
         &mut self,
@@ -202,8 +222,9 @@ impl Transaction {
             (Some(old), None) => (Op::Delete, old),
             (None, None) => return rows.restore(undo),
         };
+        let unknown = old.map_or(&[][..], RowRecord::unknown_columns).iter().copied();
         let change = RowChange {
-            unknown_before: &[],
+            unknown_before: &RowChange::pack_columns(unknown),
             is_restated: false,
             table: table.id,
             op,
@@ -219,7 +240,7 @@ impl Transaction {
         self.log.push(&Entry::Row(change), before);
         self.size_bytes += key.len() + before.len() + change.after.map_or(0, <[u8]>::len);
         self.counts.add(table.id, op, 1);
-        self.undo.push((table.id, undo));
+        self.undo.push((Some(table.id), undo));
     }
 }
 

@@ -6,7 +6,7 @@ use foldhash::HashMap;
 use super::row_set::{RowIndex, RowSet, Undo};
 use crate::store::{
     Batch, BlockBuilder, Catalog, Closed, Deletion, RowId, RowRecord, Series, Signature, Stamp,
-    Table, TableId, TxInfo,
+    Table, TableId,
 };
 
 /// One transaction's part.
@@ -31,8 +31,10 @@ impl Stamper {
         Self { first_position, time, source_time, is_imported, signature, deletions }
     }
 
-    pub fn follow_source(&mut self, info: &TxInfo) {
-        (self.source_time, self.is_imported) = (info.system_time, info.history_is_imported);
+    /// For the tables whose history keeps another clock: gives the time by that, or tells that
+    /// their versions are imported.
+    pub fn use_time(&mut self, source_time: Option<Time>, is_imported: bool) {
+        (self.source_time, self.is_imported) = (source_time, is_imported);
     }
 
     /// `None` if it leaves the history of `table` alone.
@@ -90,7 +92,7 @@ impl Versions {
     pub fn add(
         &mut self,
         mut stamper: Stamper,
-        changes: Vec<(TableId, Undo)>,
+        changes: Vec<(Option<TableId>, Undo)>,
         catalog: &Catalog,
         rows: &mut RowSet,
     ) {
@@ -99,7 +101,7 @@ impl Versions {
         }
         self.closed.reserve(changes.len());
         for (table, Undo { index, row, .. }) in changes {
-            let Ok(table) = catalog.by_id(table) else { continue };
+            let Some(Ok(table)) = table.map(|id| catalog.by_id(id)) else { continue };
             let series = table.tracking.map(|tracking| tracking.series(table));
             let Some((series, ended_at)) = series.zip(stamper.time_in(table)) else { continue };
             match row {

@@ -36,7 +36,7 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Statement, Problem> {
 }
 
 /// Reads a stored type.
-pub(super) fn parse_type(text: &str) -> Result<Type, Problem> {
+pub fn parse_type(text: &str) -> Result<Type, Problem> {
     let mut parser = Parser::new(text, &Limits::NONE);
     let ty = parser.column_type(0)?;
     parser.end()?;

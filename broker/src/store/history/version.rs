@@ -63,14 +63,14 @@ impl Stamp {
         size_of::<Self>() + self.by.0.len().next_multiple_of(16)
     }
 
-    pub(in crate::store) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         out.put_time(self.started_at);
         out.put_time(self.inserted_at);
         out.put_varint(self.ordinal);
         out.extend_from_slice(&self.by.0);
     }
 
-    pub(in crate::store) fn decode(from: &mut Decoder<'_>) -> Option<Box<Self>> {
+    pub fn decode(from: &mut Decoder<'_>) -> Option<Box<Self>> {
         Some(Box::new(Self {
             started_at: from.time()?,
             inserted_at: from.time()?,

@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, yield_now};
 
-use super::Outlet;
+use super::Destination;
+use super::commit::SourceTransaction;
 use crate::Result;
-use crate::writer::SourceTransaction;
 
 /// With this much waiting, the source waits too.
 const MAX_WAITING_BYTES: usize = 2 << 20;
@@ -17,7 +17,7 @@ const MAX_WAITING_BYTES: usize = 2 << 20;
 const YIELD_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
-struct Queue {
+struct Waiting {
     waiting: Vec<SourceTransaction>,
     waiting_bytes: usize,
     is_delivering: bool,
@@ -27,20 +27,20 @@ struct Queue {
 
 #[derive(Default)]
 struct Shared {
-    queue: Mutex<Queue>,
+    queue: Mutex<Waiting>,
     filled: Notify,
     moved: Notify,
 }
 
-pub(super) struct Pump {
+pub(super) struct Queue {
     shared: Arc<Shared>,
     task: JoinHandle<()>,
 }
 
-impl Pump {
-    pub fn start(outlet: Outlet) -> Self {
+impl Queue {
+    pub fn start(destination: Destination) -> Self {
         let shared = Arc::<Shared>::default();
-        Self { task: tokio::spawn(run(outlet, shared.clone())), shared }
+        Self { task: tokio::spawn(run(destination, shared.clone())), shared }
     }
 
     pub async fn send(&mut self, transaction: SourceTransaction) -> Result<()> {
@@ -62,7 +62,7 @@ impl Pump {
         self.until(|queue| queue.waiting.is_empty() && !queue.is_delivering).await
     }
 
-    async fn until(&mut self, is_so: impl Fn(&Queue) -> bool) -> Result<()> {
+    async fn until(&mut self, is_so: impl Fn(&Waiting) -> bool) -> Result<()> {
         loop {
             {
                 let queue = self.shared.queue.lock();
@@ -76,13 +76,13 @@ impl Pump {
     }
 }
 
-impl Drop for Pump {
+impl Drop for Queue {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-async fn run(outlet: Outlet, shared: Arc<Shared>) {
+async fn run(destination: Destination, shared: Arc<Shared>) {
     loop {
         let transactions = {
             let mut queue = shared.queue.lock();
@@ -94,7 +94,7 @@ async fn run(outlet: Outlet, shared: Arc<Shared>) {
             shared.filled.notified().await;
             continue;
         }
-        if let Err(problem) = outlet.apply(transactions).await {
+        if let Err(problem) = destination.apply(transactions).await {
             shared.queue.lock().failure = Some(problem);
             return shared.moved.notify_one();
         }

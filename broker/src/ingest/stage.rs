@@ -1,12 +1,12 @@
 //! One transaction's changes on disk, in chunks that each make a part.
 //!
 //! Until its first part is handed to the writer, dropping it removes them. From then on they go
-//! once the last part is applied, by this sink or the next.
+//! once the last part is applied, by this attempt or the next.
 
-use super::Outlet;
+use super::commit::{Applying, Checkpoint, Delivery, Reshape, SourceTransaction};
+use super::staged::StagedChange;
+use super::{Destination, TxInfo};
 use crate::Result;
-use crate::store::{Applying, Checkpoint, StagedChange, TxInfo};
-use crate::writer::{Delivery, SourceTransaction, check_space};
 
 pub(super) const CHUNK_BYTES: usize = 2 << 20;
 const CHUNK_ROWS: usize = 16 << 10;
@@ -14,7 +14,7 @@ const CHUNK_ROWS: usize = 16 << 10;
 const FIRST_NOTE: u64 = 1 << 63;
 
 pub(super) struct Stage {
-    outlet: Outlet,
+    destination: Destination,
     /// The chunk that is being filled.
     open: Vec<u8>,
     open_rows: usize,
@@ -25,13 +25,20 @@ pub(super) struct Stage {
 
 impl Stage {
     /// A source has one at a time.
-    pub fn new(outlet: Outlet) -> Self {
-        Self { outlet, open: Vec::new(), open_rows: 0, chunks: 0, notes: 0, is_handed_over: false }
+    pub fn new(destination: Destination) -> Self {
+        Self {
+            destination,
+            open: Vec::new(),
+            open_rows: 0,
+            chunks: 0,
+            notes: 0,
+            is_handed_over: false,
+        }
     }
 
     /// Adds encoded changes.
     pub fn append(&mut self, changes: &[u8]) -> Result<()> {
-        let most_rows = CHUNK_ROWS.min(self.outlet.broker.config.limits.transaction_rows);
+        let most_rows = CHUNK_ROWS.min(self.destination.limits.transaction_rows);
         let mut start = 0;
         for change in StagedChange::all(changes) {
             if self.open_rows >= most_rows || self.open.len() >= CHUNK_BYTES {
@@ -61,15 +68,20 @@ impl Stage {
     }
 
     pub fn read(&self, number: u64) -> Result<Vec<u8>> {
-        self.outlet.broker.store.staged(self.outlet.source, number)
+        self.destination.store.staged(self.destination.source, number)
     }
 
     /// Applies it in parts. It has at least one change.
-    pub async fn apply(mut self, info: TxInfo, checkpoint: Checkpoint) -> Result<()> {
+    pub async fn apply(
+        mut self,
+        reshapes: Vec<Reshape>,
+        info: TxInfo,
+        checkpoint: Checkpoint,
+    ) -> Result<()> {
         let applying = Applying { info, checkpoint, chunk: 0, offset: 0, chunks: self.seal()? };
         (self.open, self.is_handed_over) = (Vec::new(), true);
-        self.outlet.deliver(Delivery::Part(Some(Box::new(applying)))).await?;
-        self.outlet.finish_parts().await
+        self.destination.deliver(Delivery::FirstPart(reshapes, Box::new(applying))).await?;
+        self.destination.finish_parts().await
     }
 
     pub async fn apply_whole_if_small(
@@ -78,25 +90,24 @@ impl Stage {
         checkpoint: Checkpoint,
     ) -> Result<()> {
         if self.chunks > 0 {
-            return self.apply(info, checkpoint).await;
+            return self.apply(Vec::new(), info, checkpoint).await;
         }
-        let (outlet, changes) = (self.outlet.clone(), std::mem::take(&mut self.open));
+        let (destination, changes) = (self.destination.clone(), std::mem::take(&mut self.open));
         drop(self);
-        outlet.apply(vec![SourceTransaction { info, changes, checkpoint }]).await
+        destination.apply(vec![SourceTransaction { info, changes, checkpoint }]).await
     }
 
     fn write(&self, number: u64, bytes: &[u8]) -> Result<()> {
-        let (store, config) = (&self.outlet.broker.store, &self.outlet.broker.config);
-        check_space(store.free_bytes().unwrap_or(u64::MAX), bytes.len(), config.min_free_bytes.0)?;
-        store.stage(self.outlet.source, number, bytes)
+        self.destination.check_space(bytes.len())?;
+        self.destination.store.stage(self.destination.source, number, bytes)
     }
 }
 
 impl Drop for Stage {
     fn drop(&mut self) {
         if !self.is_handed_over && self.chunks + self.notes > 0 {
-            // What this cannot remove, the next sink does.
-            _ = self.outlet.broker.store.clear_staging(self.outlet.source);
+            // What this cannot remove, the next attempt does.
+            _ = self.destination.store.clear_staging(self.destination.source);
         }
     }
 }

@@ -1,0 +1,6 @@
+//! The upstreams that a source can read, a folder each. None knows of another, or of anything but
+//! `ingest`, whose `contract` says what a connector is.
+
+use crate::ingest::Connector;
+
+pub const ALL: &[&Connector] = &[];

@@ -1,0 +1,220 @@
+//! The changes of a table that cannot take them yet.
+//!
+//! From a row that cannot be held on, all that the connector says of the table waits on disk, in
+//! order. The other tables and the position go on. After `resume` it is replayed, and a row that
+//! still cannot be held is left out only if a later change replaces it.
+
+use std::collections::HashMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use erstwhile_schemas::Problem;
+use serde::{Deserialize, Serialize};
+
+use super::destination::Aside;
+use super::layout::Cells;
+use super::record::{Backlog, Status};
+use super::{Change, CopyId, Doubt, Ingest, Key, Row, Shape, TxInfo, to_json};
+use crate::Result;
+use crate::store::{Spool, damaged};
+
+/// One step of a replay ends with the transaction that takes it past this many items.
+const STEP_ITEMS: u64 = 4096;
+/// Each item counts for at least this, which bounds the index of a replay.
+const MIN_ITEM_BYTES: u64 = 256;
+
+/// Its JSON is a stored format.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Item<R = Row> {
+    Begin(TxInfo),
+    Change(Change<R>),
+    Shape(Shape),
+    Doubt(Doubt),
+    Unfit(Problem),
+    Dropped,
+}
+
+/// What is known of a backlog only while the source runs.
+#[derive(Default)]
+pub(super) struct Replay {
+    /// The transaction that its last item is of.
+    transaction: u64,
+    /// By a row's identity, the last item that changes it; and the last that ends every row.
+    last_changes: HashMap<u64, u64>,
+    last_reset: u64,
+    indexed_to: u64,
+}
+
+impl Ingest {
+    /// Acts on what the connector says of a table, unless earlier things are still waiting.
+    pub(super) async fn route(&mut self, id: CopyId, item: Item) -> Result<()> {
+        match self.copy(id).record.backlog {
+            Some(_) => self.set_aside(id, &item),
+            None => self.take_item(id, &item).await,
+        }
+    }
+
+    async fn take_item(&mut self, id: CopyId, item: &Item) -> Result<()> {
+        match item {
+            Item::Shape(shape) => self.take_shape(id, shape).await?,
+            Item::Doubt(doubt) => self.take_doubt(id, doubt).await?,
+            Item::Unfit(why) => self.stop(id, Status::Unfit(why.clone())),
+            Item::Dropped => self.take_drop(id),
+            Item::Begin(_) | Item::Change(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Fails the table at `change`, which is the first to wait.
+    pub(super) fn block(&mut self, id: CopyId, change: Change<&Row>, why: Problem) -> Result<()> {
+        self.log_blocked(id, &why);
+        self.copies[id.0].reading.cancel();
+        self.open_backlog(id)?.error = Some(why);
+        self.set_aside(id, &Item::Change(change))
+    }
+
+    fn log_blocked(&self, id: CopyId, why: &Problem) {
+        let (source, table) = (&*self.destination.name, self.copy(id).name());
+        tracing::error!(source, table, "a table failed, and its changes wait: {why}");
+    }
+
+    /// Has the table's changes wait from here on. A replay begins with the shape that they are in.
+    pub(super) fn open_backlog(&mut self, id: CopyId) -> Result<&mut Backlog> {
+        if self.copy(id).record.backlog.is_none() {
+            self.copies[id.0].replay = Replay::default();
+            let shape = self.copy(id).shape.clone();
+            self.edit(id).backlog = Some(Backlog { shape, ..Backlog::default() });
+        }
+        Ok(self.edit(id).backlog.get_or_insert_default())
+    }
+
+    pub(super) fn set_aside(&mut self, id: CopyId, item: &Item<impl Serialize>) -> Result<()> {
+        if self.copy(id).replay.transaction != self.transactions {
+            self.copies[id.0].replay.transaction = self.transactions;
+            let info = self.open.as_ref().map(|open| open.info.clone()).unwrap_or_default();
+            self.set_aside(id, &Item::<Row>::Begin(info))?;
+        }
+        let (spool, json) = (self.backlog_spool(id)?, to_json(item)?);
+        let most_bytes = self.destination.limits.backlog_bytes as u64;
+        let Some(backlog) = &mut self.edit(id).backlog else { return Ok(()) };
+        let number = backlog.end;
+        backlog.end += 1;
+        backlog.bytes += MIN_ITEM_BYTES.max(json.get().len() as u64);
+        if backlog.bytes <= most_bytes {
+            self.destination.check_space(json.get().len())?;
+            return self.destination.store.spool(spool, number, json.get().as_bytes());
+        }
+        // What is on disk stays until this is synced.
+        let record = self.edit(id);
+        let error = record.backlog.take().and_then(|backlog| backlog.error);
+        let status = error.map_or(Status::Idle, |mut problem| {
+            problem.detail += &format!(
+                ". Its later changes have passed limits.backlog_bytes ({most_bytes}), so a \
+                 comparison will take their place"
+            );
+            Status::Failed(problem)
+        });
+        self.stop(id, status);
+        Ok(())
+    }
+
+    fn backlog_spool(&self, id: CopyId) -> Result<Spool> {
+        Ok(Aside::Backlog.of(self.destination.source, self.copy(id).table()?.id))
+    }
+
+    fn read_item(&self, id: CopyId, number: u64) -> Result<Item> {
+        let bytes = self.destination.store.spooled(self.backlog_spool(id)?, number, 0)?;
+        serde_json::from_slice(&bytes)
+            .map_err(|error| damaged(format_args!("a waiting change has {error}")))
+    }
+
+    /// Applies some of the transactions that wait.
+    pub(super) async fn replay(&mut self, id: CopyId) -> Result<()> {
+        let Some(Backlog { next: first, end, skips, shape, .. }) =
+            self.copy(id).record.backlog.clone()
+        else {
+            return Ok(());
+        };
+        self.begin(
+            self.copy(id).record.backlog.as_ref().map(|it| it.info.clone()).unwrap_or_default(),
+        );
+        if let Some(shape) = shape.filter(|_| self.copy(id).layout.is_none()) {
+            self.take_shape(id, &shape).await?;
+        }
+        for number in first..end {
+            match self.read_item(id, number)? {
+                Item::Begin(info) => {
+                    self.end(None).await?;
+                    if number - first >= STEP_ITEMS {
+                        return Ok(());
+                    }
+                    self.begin(info.clone());
+                    self.open_backlog(id)?.info = info;
+                }
+                Item::Change(change) => {
+                    if let Err(why) = self.take_change(id, change.as_ref()).await? {
+                        if !skips && !self.is_replaced_later(id, number, change.as_ref())? {
+                            self.log_blocked(id, &why);
+                            self.open_backlog(id)?.error = Some(why);
+                            return self.end(None).await;
+                        }
+                        self.pass_over(id, change.as_ref())?;
+                        if self.copy(id).record.comparison.is_some() {
+                            self.begin_comparison(id, Vec::new()).await?;
+                        }
+                    }
+                }
+                item => {
+                    self.take_item(id, &item).await?;
+                    self.open_backlog(id)?.shape = self.copies[id.0].shape.clone();
+                }
+            }
+            self.open_backlog(id)?.next = number + 1;
+        }
+        self.edit(id).backlog = None;
+        self.end(None).await?;
+        self.queue.flush().await?;
+        self.destination.clear_aside(self.copy(id).table()?.id, &[Aside::Backlog])
+    }
+
+    /// Whether an item after `number` updates or deletes the row that `change` leaves.
+    fn is_replaced_later(&mut self, id: CopyId, number: u64, change: Change<&Row>) -> Result<bool> {
+        let end = self.copy(id).record.backlog.as_ref().map_or(0, |backlog| backlog.end);
+        let kind = self.copy(id).shaped()?.1.kind.clone();
+        if self.copy(id).replay.indexed_to < end {
+            let (mut index, mut kind) =
+                (Replay { indexed_to: end, ..Replay::default() }, kind.clone());
+            for later in number + 1..end {
+                match self.read_item(id, later)? {
+                    Item::Change(
+                        Change::Update { old: None, new: row }
+                        | Change::Update { old: Some(row), .. }
+                        | Change::Delete(row),
+                    ) => {
+                        index.last_changes.insert(identity(&kind, Cells::of(&row)), later);
+                    }
+                    Item::Change(Change::Truncate)
+                    | Item::Dropped
+                    | Item::Doubt(Doubt::Everything) => index.last_reset = later,
+                    Item::Shape(shape) => kind = shape.key,
+                    _ => {}
+                }
+            }
+            self.copies[id.0].replay = index;
+        }
+        let (Replay { last_changes, last_reset, .. }, (old, new)) =
+            (&self.copy(id).replay, change.rows());
+        let last =
+            new.and_then(|new| last_changes.get(&identity(&kind, Cells { old, ..Cells::of(new) })));
+        Ok(*last_reset.max(last.unwrap_or(&0)) > number)
+    }
+}
+
+/// A hash of the row's key, or of all of it if it has none.
+fn identity(key: &Key, cells: Cells<'_>) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    match key {
+        Key::None => (0..cells.row.width()).for_each(|at| cells.cell(at).json().hash(&mut hasher)),
+        key => key.places().iter().for_each(|&at| cells.cell(at).json().hash(&mut hasher)),
+    }
+    hasher.finish()
+}

@@ -1,0 +1,346 @@
+//! What a source's deliveries do on the writer's thread.
+//!
+//! - Each leaves the source's state in its own batch, true to what it has applied.
+//! - A source has one delivery in a group at a time, since it waits for each.
+//! - A transaction's DDL is in the batch of its first rows, so no crash comes between them.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use erstwhile_engine::{Ddl, Versioning};
+use erstwhile_schemas::{Cause, Problem, Time};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::record::CopyRecord;
+use super::to_json;
+use crate::Result;
+use crate::store::{Author, Batch, Owner, SourceId, SourceState, Table, TableId, damaged};
+use crate::writer::{Admit, Group, apply_ddl};
+
+/// A part, or a run of transactions, ends once its rows and those that they replace pass this.
+const PART_BYTES: usize = 8 << 20;
+
+/// What is known of a source's transaction besides its changes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TxInfo {
+    /// When the source committed it.
+    pub source_committed_at: Option<Time>,
+    /// `Scan` or `Resync`, if it comes of a comparison.
+    pub cause: Option<Cause>,
+    /// The events' `origin.application`. `None` is the source's name.
+    pub application: Option<String>,
+    /// Kept for history, and never published.
+    pub address: Option<IpAddr>,
+    /// When its versions start and end in tables whose history keeps the source's time. It must be
+    /// later than that of any earlier transaction on them.
+    pub system_time: Option<Time>,
+    /// In those tables it ends no versions, since they are imported.
+    pub history_is_imported: bool,
+    /// It is one part of a larger one.
+    pub is_partial: bool,
+}
+
+/// Where a source stands once a transaction is applied.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Checkpoint {
+    /// The connector's position. `None` leaves the last one.
+    pub progress: Option<Box<RawValue>>,
+    pub complete_through: Option<Time>,
+    pub reached: Option<Time>,
+    /// The tables whose first copy is now whole.
+    pub compared: Vec<TableId>,
+    /// The stale tables that a comparison has taken on.
+    pub rechecked: Vec<TableId>,
+    /// The tables that become local ones.
+    pub released: Vec<TableId>,
+    /// The records that have changed, by name. `None` removes one.
+    pub records: Vec<(String, Option<Box<RawValue>>)>,
+}
+
+impl Checkpoint {
+    fn changes_tables(&self) -> bool {
+        !self.compared.is_empty() || !self.released.is_empty()
+    }
+}
+
+/// A staged transaction, some of which is applied.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Applying {
+    pub info: TxInfo,
+    pub checkpoint: Checkpoint,
+    /// The chunk, and the place in it, at which the next part begins.
+    pub chunk: u64,
+    pub offset: usize,
+    pub chunks: u64,
+}
+
+#[derive(Default)]
+pub(super) struct SourceTransaction {
+    pub info: TxInfo,
+    /// Encoded [`super::staged::StagedChange`]s.
+    pub changes: Vec<u8>,
+    pub checkpoint: Checkpoint,
+}
+
+impl SourceTransaction {
+    /// In memory.
+    pub fn size_bytes(&self) -> usize {
+        let Checkpoint { progress, records, .. } = &self.checkpoint;
+        let json = records.iter().filter_map(|(_, record)| record.as_ref()).chain(progress);
+        size_of::<Self>() + self.changes.len() + json.map(|json| json.get().len()).sum::<usize>()
+    }
+}
+
+/// Creates, adopts or alters a table.
+pub(super) struct Reshape {
+    pub table: String,
+    pub statement: Option<Ddl>,
+    pub owner: Option<Owner>,
+}
+
+type Edit = Box<dyn FnOnce(&mut Batch<'_>, &mut Table) -> Result<()> + Send>;
+
+pub(super) enum Delivery {
+    /// Applies the first of them, or more, unless it is too large to be whole.
+    Transactions(Vec<SourceTransaction>),
+    /// Applies DDL, and then a transaction whole. If that is too large, it is staged for parts.
+    Migration(Vec<Reshape>, Box<SourceTransaction>),
+    /// Applies DDL, and then the first part of a staged transaction.
+    FirstPart(Vec<Reshape>, Box<Applying>),
+    NextPart,
+    /// Changes a table's imported history. It must not fail after its first write.
+    Edit {
+        table: TableId,
+        checkpoint: Checkpoint,
+        edit: Edit,
+    },
+    /// Frees the source's tables, and forgets it.
+    Forget,
+}
+
+impl Delivery {
+    pub fn size_bytes(&self) -> usize {
+        match self {
+            Self::Transactions(all) => all.iter().map(SourceTransaction::size_bytes).sum(),
+            Self::Migration(_, transaction) => transaction.size_bytes(),
+            _ => 0,
+        }
+    }
+
+    /// The others may change the catalog.
+    pub fn shares_a_sync(&self) -> bool {
+        matches!(self, Self::Transactions(all) if !all.iter().any(|it| it.checkpoint.changes_tables()))
+    }
+}
+
+/// One delivery, while it is staged in the writer's group.
+pub(super) struct Committer<'c, 'g> {
+    pub group: &'c mut Group<'g>,
+    pub source: SourceId,
+    pub name: &'c str,
+    pub state: SourceState,
+}
+
+/// Stages a delivery, and gives back the transactions that it has left for later.
+pub(super) fn stage(
+    group: &mut Group<'_>,
+    admit: Admit<'_>,
+    source: SourceId,
+    name: &str,
+    delivery: Delivery,
+) -> Result<Vec<SourceTransaction>> {
+    let state = group.store.latest_source_state(source)?;
+    let mut committer = Committer { group, source, name, state };
+    let outcome = match delivery {
+        Delivery::Transactions(all) if all.is_empty() => return Ok(all),
+        Delivery::Forget => return committer.forget().map(|()| Vec::new()),
+        delivery => committer.stage(delivery, admit),
+    };
+    // What came before a failure stands, and the state has to say so.
+    let state = committer.state;
+    group.batch.set_source_state(source, Some(state));
+    outcome
+}
+
+impl Committer<'_, '_> {
+    /// One of the source's own tables.
+    pub fn table(&self, id: TableId) -> Result<Arc<Table>> {
+        let table = self.group.catalog.by_id(id)?;
+        if table.owner.as_ref().is_none_or(|owner| owner.id != self.source) {
+            let (name, table) = (self.name, table.name());
+            return Err(Problem::conflict(format!("{table} no longer follows the source {name}")));
+        }
+        Ok(table.clone())
+    }
+
+    fn stage(&mut self, delivery: Delivery, admit: Admit<'_>) -> Result<Vec<SourceTransaction>> {
+        match delivery {
+            Delivery::Transactions(all) => {
+                if all.iter().any(|it| !it.changes.is_empty()) {
+                    admit(0)?;
+                }
+                return self.transactions(all);
+            }
+            Delivery::Migration(reshapes, transaction) => {
+                let SourceTransaction { info, changes, checkpoint } = *transaction;
+                if changes.is_empty() {
+                    self.reshape(reshapes)?;
+                    return self.reach(checkpoint).map(|()| Vec::new());
+                }
+                admit(0)?;
+                // Whatever becomes of the rows, the DDL is not left without them.
+                self.group.store.stage(self.source, 0, &changes)?;
+                self.reshape(reshapes)?;
+                let applying = Applying { info, checkpoint, chunk: 0, offset: 0, chunks: 1 };
+                self.state.applying = Some(to_json(&applying)?);
+                if self.apply_whole(&applying.info, &changes)? {
+                    self.state.applying = None;
+                    self.reach(applying.checkpoint)?;
+                }
+            }
+            Delivery::FirstPart(reshapes, applying) => {
+                admit(PART_BYTES)?;
+                self.reshape(reshapes)?;
+                self.state.applying = Some(to_json(&applying)?);
+                self.next_part()?;
+            }
+            Delivery::NextPart => {
+                admit(PART_BYTES)?;
+                self.next_part()?;
+            }
+            Delivery::Edit { table, checkpoint, edit } => {
+                admit(PART_BYTES)?;
+                let mut table = Table::clone(&*self.table(table)?);
+                edit(&mut self.group.batch, &mut table)?;
+                self.set_table(table, None)?;
+                self.reach(checkpoint)?;
+            }
+            Delivery::Forget => {}
+        }
+        Ok(Vec::new())
+    }
+
+    /// Gives back those that it has not applied.
+    fn transactions(&mut self, all: Vec<SourceTransaction>) -> Result<Vec<SourceTransaction>> {
+        let (mut all, began_with) = (all.into_iter(), self.group.made_bytes);
+        while let Some(next) = all.as_slice().first()
+            && self.group.made_bytes - began_with < PART_BYTES
+            && (next.changes.is_empty() || self.apply_whole(&next.info, &next.changes)?)
+            && let Some(applied) = all.next()
+        {
+            self.reach(applied.checkpoint)?;
+        }
+        Ok(all.collect())
+    }
+
+    fn next_part(&mut self) -> Result<()> {
+        let Some(json) = &self.state.applying else { return Ok(()) };
+        let mut applying: Applying = serde_json::from_str(json.get())
+            .map_err(|error| damaged(format_args!("a staged transaction has {error}")))?;
+        let chunk = self.group.store.staged(self.source, applying.chunk)?;
+        let most = PART_BYTES.min(self.group.limits.transaction_bytes);
+        let changes = chunk.get(applying.offset..).unwrap_or_default();
+        applying.offset += self.apply_part(&applying.info, changes, most)?;
+        if applying.offset >= chunk.len() {
+            (applying.chunk, applying.offset) = (applying.chunk + 1, 0);
+        }
+        if applying.chunk < applying.chunks {
+            self.state.applying = Some(to_json(&applying)?);
+            return Ok(());
+        }
+        self.state.applying = None;
+        self.reach(applying.checkpoint)
+    }
+
+    fn reach(&mut self, checkpoint: Checkpoint) -> Result<()> {
+        let (state, now) = (&mut self.state, || self.group.store.clock.now());
+        state.progress = checkpoint.progress.or(state.progress.take());
+        state.reached = state.reached.max(checkpoint.reached);
+        if checkpoint.complete_through > state.complete_through || !checkpoint.released.is_empty() {
+            state.complete_through = state.complete_through.max(checkpoint.complete_through);
+            // No restart may take our clock back before a time that a copied history answers for.
+            self.group.batch.pass_time(now());
+        }
+        for id in checkpoint.rechecked.iter().chain(&checkpoint.released) {
+            self.state.stale.remove(id);
+        }
+        for (name, record) in &checkpoint.records {
+            self.group.batch.set_source_table(self.source, name, record.as_deref())?;
+        }
+        checkpoint.compared.into_iter().try_for_each(|id| self.end_discovery(id))?;
+        checkpoint.released.into_iter().try_for_each(|id| self.release(id))
+    }
+
+    /// From now on a row that comes into the table's history was inserted, and not discovered.
+    fn end_discovery(&mut self, id: TableId) -> Result<()> {
+        let mut table = Table::clone(&*self.table(id)?);
+        let Some(owner) = table.owner.as_mut().filter(|it| it.awaits_history) else {
+            return Ok(());
+        };
+        owner.awaits_history = false;
+        table.end_discovery(self.group.store.clock.now());
+        // A first copy that format 1 began has no history yet.
+        let statement = table.definition.versioning.is_none().then(|| {
+            table.definition.versioning = Some(Versioning { retain: None });
+            Ddl::switch_versioning(table.name().to_owned(), table.definition.versioning)
+        });
+        self.set_table(table, statement.as_ref())
+    }
+
+    fn reshape(&mut self, reshapes: Vec<Reshape>) -> Result<()> {
+        for Reshape { table, statement, owner } in reshapes {
+            let (catalog, group) = (self.group.catalog.clone(), &mut *self.group);
+            if let Some(earlier) = catalog.find(&table) {
+                earlier.check_adoption(Some(self.source), || group.store.has_rows(earlier))?;
+            }
+            let position = group.batch.next_position();
+            let applied =
+                statement.as_ref().map(|it| apply_ddl(&catalog, it, position, group.limits));
+            let mut table = match applied.transpose()?.flatten() {
+                Some(table) => table,
+                None => Table::clone(catalog.named(&table)?),
+            };
+            if let Some(owner) = owner {
+                (table.last_history, table.owner) = (Some(owner.history), Some(owner));
+            }
+            self.set_table(table, statement.as_ref())?;
+        }
+        Ok(())
+    }
+
+    fn set_table(&mut self, mut table: Table, statement: Option<&Ddl>) -> Result<()> {
+        if let Some(statement) = statement {
+            let author = Author { application: Some(self.name.to_owned()), address: None };
+            self.group.log_ddl(&mut table, statement, &author)?;
+        }
+        if table.owner.as_ref().is_some_and(|owner| owner.awaits_history) {
+            table.begin_discovery();
+        }
+        self.group.set_table(table);
+        Ok(())
+    }
+
+    fn release(&mut self, id: TableId) -> Result<()> {
+        let mut table = Table::clone(&*self.table(id)?);
+        if table.owner.take().is_some_and(|owner| owner.awaits_history) {
+            table.end_discovery(self.group.store.clock.now());
+        }
+        self.set_table(table, None)
+    }
+
+    fn forget(&mut self) -> Result<()> {
+        let records = self.group.store.source_tables::<CopyRecord>(self.source)?;
+        let catalog = self.group.catalog.clone();
+        let is_ours =
+            |table: &&Arc<Table>| table.owner.as_ref().is_some_and(|it| it.id == self.source);
+        self.reach(Checkpoint {
+            released: catalog.tables().filter(is_ours).map(|table| table.id).collect(),
+            records: records.into_iter().map(|record| (record.name, None)).collect(),
+            ..Checkpoint::default()
+        })?;
+        self.group.batch.set_source_state(self.source, None);
+        Ok(())
+    }
+}

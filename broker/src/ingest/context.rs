@@ -1,0 +1,142 @@
+//! What a connector is told, and how it reports back.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use erstwhile_engine::Limits;
+use erstwhile_schemas::{SourcePhase, SourceSettings, Time};
+use parking_lot::Mutex;
+use url::Url;
+
+use super::changes::most_wire_bytes;
+use super::record::CopyRecord;
+use super::{Destination, Monitor, TableCopy};
+use crate::Result;
+use crate::store::{ResumeRequest, SourceRecord};
+
+/// Changes the source's stored record.
+pub type EditRecord = Box<dyn Fn(fn(&mut SourceRecord)) -> Result<()> + Send + Sync>;
+
+/// One check, attempt or removal of a source. Its settings do not change while it lasts.
+pub struct Context {
+    pub(super) destination: Destination,
+    pub(super) monitor: Arc<Monitor>,
+    settings: SourceSettings,
+    url: Url,
+    secret: Option<String>,
+    sqlite_dir: Option<PathBuf>,
+    /// Whether all is to be resynced, and what is asked of single tables.
+    asked: Mutex<(bool, Vec<ResumeRequest>)>,
+    edit_record: EditRecord,
+}
+
+impl Context {
+    /// `record` has the settings to use, whose `url` is given without its `secret`.
+    pub fn new(
+        destination: Destination,
+        monitor: Arc<Monitor>,
+        record: SourceRecord,
+        (url, secret): (Url, Option<String>),
+        sqlite_dir: Option<PathBuf>,
+        edit_record: EditRecord,
+    ) -> Self {
+        let (settings, asked) = (record.settings(), Mutex::new((record.resync, record.requests)));
+        Self { destination, monitor, settings, url, secret, sqlite_dir, asked, edit_record }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.destination.name
+    }
+
+    /// The store's id, which outlasts a restore, and the source's within it. No other source has
+    /// both, and they are the same in a check and in every attempt.
+    pub fn ids(&self) -> (u64, u64) {
+        (self.destination.store.id(), self.destination.source)
+    }
+
+    /// A table that is named has its `to` filled in, and a pattern has none.
+    pub fn settings(&self) -> &SourceSettings {
+        &self.settings
+    }
+
+    /// The URL with its user and its options, and without its password, so it may be shown.
+    pub fn url(&self) -> &Url {
+        &self.url
+    }
+
+    /// The password or token, decoded, wherever it was given.
+    pub fn secret(&self) -> Option<&str> {
+        self.secret.as_deref()
+    }
+
+    /// The folder whose files sources may read.
+    pub fn sqlite_dir(&self) -> Option<&Path> {
+        self.sqlite_dir.as_deref()
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.destination.limits
+    }
+
+    /// A row that is larger than this on the wire cannot be held, and need not be read whole.
+    pub fn most_wire_bytes(&self) -> usize {
+        most_wire_bytes(self.limits())
+    }
+
+    /// The broker's time.
+    pub fn now(&self) -> Time {
+        self.destination.store.clock.now()
+    }
+
+    /// For a check: the copies that the source has made. Their tables need not pass again.
+    pub fn made_copies(&self) -> Result<Vec<TableCopy>> {
+        let Destination { store, source, .. } = &self.destination;
+        let catalog = store.catalog();
+        let made = |record: CopyRecord| {
+            let table = catalog.by_id(record.table?).ok()?.clone();
+            Some(TableCopy::new(record, Some(table)))
+        };
+        Ok(store.source_tables(*source)?.into_iter().filter_map(made).collect())
+    }
+
+    /// Whether an operator resumed the whole source with `resync`. It stays so, across restarts,
+    /// until [`Self::resynced`].
+    pub fn wants_resync(&self) -> bool {
+        self.asked.lock().0
+    }
+
+    /// The place is given up, and every table is to be compared. That is synced.
+    pub fn resynced(&self) -> Result<()> {
+        self.asked.lock().0 = false;
+        (self.edit_record)(|record| record.resync = false)
+    }
+
+    pub(super) fn requests(&self) -> Vec<ResumeRequest> {
+        self.asked.lock().1.clone()
+    }
+
+    pub(super) fn finish_requests(&self) -> Result<()> {
+        self.asked.lock().1.clear();
+        (self.edit_record)(|record| record.requests.clear())
+    }
+
+    /// The attempt is doing its work: `retrying` ends, and the back-off starts over. Call it once
+    /// past whatever could fail each time, not on connecting.
+    pub fn healthy(&self) {
+        self.monitor.report(|live| live.retry = None);
+    }
+
+    /// Those who wait for the outcome of a `PUT` or a `resume` can have it. It must be synced.
+    pub fn settled(&self) {
+        self.monitor.report(|live| (live.is_ready, live.is_settled) = (true, true));
+    }
+
+    pub fn set_phase(&self, phase: SourcePhase) {
+        self.monitor.report(|live| live.phase = Some(phase));
+    }
+
+    /// How much of the server's log is not yet confirmed.
+    pub fn set_lag_bytes(&self, bytes: u64) {
+        self.monitor.report(|live| live.lag_bytes = Some(bytes));
+    }
+}

@@ -1,0 +1,121 @@
+//! One of a source's tables, while the source runs.
+
+use std::sync::Arc;
+
+use erstwhile_engine::Type;
+use erstwhile_schemas::{Problem, SourceTable};
+use roaring::RoaringTreemap;
+use serde::de::DeserializeOwned;
+
+use super::Shape;
+use super::backlog::Replay;
+use super::layout::Layout;
+use super::occupancy::Occupancy;
+use super::reads::Reading;
+use super::record::{CopyRecord, Status};
+use crate::Result;
+use crate::store::Table;
+
+/// Names a copy for as long as its [`super::Ingest`] lasts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct CopyId(pub(super) usize);
+
+pub struct TableCopy {
+    pub(super) record: CopyRecord,
+    /// Its entry in the settings, or its pattern's.
+    pub(super) settings: SourceTable,
+    /// With the DDL of the open transaction applied.
+    pub(super) table: Option<Arc<Table>>,
+    /// Set by its first shape since the source started.
+    pub(super) layout: Option<Layout>,
+    pub(super) shape: Option<Shape>,
+    pub(super) replay: Replay,
+    /// The versions of the rows that the comparison has found unchanged.
+    pub(super) seen: RoaringTreemap,
+    pub(super) reading: Reading,
+    pub(super) occupancy: Occupancy,
+    /// The settings no longer have it.
+    pub(super) is_released: bool,
+}
+
+impl TableCopy {
+    pub(super) fn new(record: CopyRecord, table: Option<Arc<Table>>) -> Self {
+        Self {
+            settings: SourceTable::new(&record.home),
+            record,
+            table,
+            layout: None,
+            shape: None,
+            replay: Replay::default(),
+            seen: RoaringTreemap::new(),
+            reading: Reading::default(),
+            occupancy: Occupancy::default(),
+            is_released: false,
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.record.name
+    }
+
+    pub fn settings(&self) -> &SourceTable {
+        &self.settings
+    }
+
+    /// The name that the followed table has upstream.
+    pub fn from(&self) -> &str {
+        &self.record.from
+    }
+
+    /// The id of the upstream table that it follows.
+    pub fn upstream(&self) -> Option<u64> {
+        self.record.upstream
+    }
+
+    /// The upstream's names for the columns of the key in use. It is empty if there is none.
+    pub fn key(&self) -> &[String] {
+        &self.record.key
+    }
+
+    /// The type that a column has here.
+    pub fn type_of(&self, column: &str) -> Option<&Type> {
+        let schema = self.table.as_ref()?.schema();
+        Some(&schema.columns()[schema.find(column)?].ty)
+    }
+
+    /// What the connector last noted of it.
+    pub fn note<T: DeserializeOwned>(&self) -> Option<T> {
+        serde_json::from_str(self.record.note.as_ref()?.get()).ok()
+    }
+
+    /// Whether it can get no further without a shape, even an unchanged one.
+    pub fn wants_shape(&self) -> bool {
+        let Self { record, layout, .. } = self;
+        record.backlog.is_none()
+            && (record.status == Status::Idle
+                || (record.status == Status::Following && layout.is_none()))
+    }
+
+    pub(super) fn table(&self) -> Result<&Arc<Table>> {
+        self.table.as_ref().ok_or_else(|| self.unshaped())
+    }
+
+    pub(super) fn shaped(&self) -> Result<(&Arc<Table>, &Layout)> {
+        self.table.as_ref().zip(self.layout.as_ref()).ok_or_else(|| self.unshaped())
+    }
+
+    fn unshaped(&self) -> Problem {
+        Problem::unavailable(format!("the source sent rows of {} before its columns", self.name()))
+    }
+
+    /// Whether the source's `complete_through` has to wait for it.
+    pub(super) fn holds_back(&self) -> bool {
+        let never_copied = self.table.is_none() && self.settings.is_pattern();
+        let is_exempt = match self.record.status {
+            Status::Dropped => true,
+            Status::Unfit(_) => never_copied,
+            _ => false,
+        };
+        !self.is_released && !is_exempt && self.record.is_behind()
+    }
+}

@@ -1,0 +1,175 @@
+//! Which upstream table each copy follows.
+//!
+//! A copy follows the table that has its name. If none has, it follows the table that it did, under
+//! that table's new name. So a rename is followed, and so is a swap.
+
+use std::collections::HashSet;
+
+use erstwhile_engine::{Limits, Statement};
+use erstwhile_schemas::{SourceSettings, SourceTable};
+
+use super::destination::Aside;
+use super::record::CopyRecord;
+use super::{CopyId, Ingest, Listed, Listing, Naming, TableCopy};
+use crate::Result;
+
+/// Patterns match no further tables once a source has this many.
+const MAX_COPIES: usize = 10_000;
+
+/// `text` as the catalog spells it, if the grammar reads all of it as a table's name.
+pub fn table_name(text: &str, limits: &Limits) -> Option<String> {
+    if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)) {
+        return None;
+    }
+    match erstwhile_engine::parse(&format!("DROP TABLE {text}"), limits) {
+        Ok(Statement::Ddl(ddl)) => Some(ddl.table().to_owned()),
+        _ => None,
+    }
+}
+
+impl Ingest {
+    /// Gives each table that the settings name a copy, and lets go of the copies that they no longer
+    /// have. Call it first.
+    pub async fn select(&mut self, naming: &Naming) -> Result<()> {
+        let mut named = HashSet::new();
+        for entry in self.settings.tables.clone().into_iter().filter(|it| !it.is_pattern()) {
+            let found = self.copies().find(|(_, copy)| copy.name().eq_ignore_ascii_case(&entry.to));
+            let id = match found {
+                Some((id, _)) => id,
+                None => self.add_copy(entry.to.clone(), entry.from.clone()),
+            };
+            if self.copy(id).record.home != entry.from {
+                let record = self.edit(id);
+                (record.home, record.from) = (entry.from.clone(), entry.from.clone());
+            }
+            self.copies[id.0].settings = entry;
+            named.insert(id);
+        }
+        for id in (0..self.copies.len()).map(CopyId).filter(|id| !named.contains(id)) {
+            let home = &self.copy(id).record.home;
+            match self.pattern_for(|pattern| naming.covers(pattern, home)).cloned() {
+                Some(entry) => self.copies[id.0].settings = entry,
+                None => self.release(id).await?,
+            }
+        }
+        self.flush().await
+    }
+
+    /// For each copy, the place in `listing` of the table that it is to follow, if there is one.
+    /// Tables that a pattern newly matches get copies. The connector then reports each as
+    /// [`Self::found`] or [`Self::dropped`].
+    pub async fn resolve(&mut self, listing: &Listing) -> Result<Vec<(CopyId, Option<usize>)>> {
+        let mut chosen: Vec<_> = self.copies().map(|(id, _)| (id, None)).collect();
+        chosen.sort_by_key(|(id, _)| self.copy(*id).settings.is_pattern());
+        let mut taken = HashSet::new();
+        let ways: [fn(&CopyRecord, &Listing) -> Option<usize>; 3] = [
+            |record, listing| listing.find(&record.home),
+            |record, listing| listing.find(&record.from),
+            |record, listing| listing.find_id(record.upstream?),
+        ];
+        for find in ways {
+            for (id, place) in chosen.iter_mut().filter(|(_, place)| place.is_none()) {
+                *place = find(&self.copy(*id).record, listing).filter(|place| taken.insert(*place));
+            }
+        }
+        for (id, _) in chosen.iter().filter(|(_, place)| place.is_none()) {
+            let TableCopy { record, settings, .. } = self.copy(*id);
+            // It was never made, or the settings now name its table for another copy.
+            if settings.is_pattern()
+                && (record.table.is_none() || listing.find(&record.home).is_some())
+            {
+                self.release(*id).await?;
+            }
+        }
+        chosen.retain(|(id, _)| !self.copy(*id).is_released);
+        let mut names = self.copies().map(|(_, copy)| copy.name().to_ascii_lowercase()).collect();
+        for (place, table) in listing.tables.iter().enumerate() {
+            if !table.is_table || taken.contains(&place) || chosen.len() >= MAX_COPIES {
+                continue;
+            }
+            let matches =
+                |pattern: &str| listing.naming.matches(pattern, &table.schema, &table.name);
+            let Some(entry) = self.pattern_for(matches).cloned() else { continue };
+            let id = self.add_copy(self.free_name(table, &mut names), listing.spell(place));
+            self.copies[id.0].settings = entry;
+            chosen.push((id, Some(place)));
+        }
+        Ok(chosen)
+    }
+
+    /// The tables that settings name or match, for a check that has no copies to go by.
+    pub fn matches(settings: &SourceSettings, listing: &Listing) -> Vec<usize> {
+        let is_chosen = |&place: &usize| {
+            let Listed { schema, name, is_table, .. } = &listing.tables[place];
+            *is_table
+                && pattern_in(settings, |it| listing.naming.matches(it, schema, name)).is_some()
+        };
+        (0..listing.tables.len()).filter(is_chosen).collect()
+    }
+
+    /// Whether, in `listing`, another table has a name that the copy would follow.
+    pub fn is_succeeded(&self, id: CopyId, listing: &Listing) -> bool {
+        let CopyRecord { home, from, upstream, .. } = &self.copy(id).record;
+        let holder = listing.find(home).or_else(|| listing.find(from));
+        holder.is_some_and(|place| listing.tables[place].id != *upstream)
+    }
+
+    /// The copy follows the table at `place` from here on.
+    pub fn found(&mut self, id: CopyId, listing: &Listing, place: usize) {
+        let (from, upstream) = (listing.spell(place), listing.tables[place].id);
+        let record = &self.copy(id).record;
+        if (&record.from, record.upstream) != (&from, upstream) {
+            let record = self.edit(id);
+            (record.from, record.upstream) = (from, upstream);
+        }
+    }
+
+    fn pattern_for(&self, matches: impl Fn(&str) -> bool) -> Option<&SourceTable> {
+        pattern_in(&self.settings, matches)
+    }
+
+    fn add_copy(&mut self, name: String, home: String) -> CopyId {
+        let id = CopyId(self.copies.len());
+        let record = CopyRecord { name, from: home.clone(), home, ..CopyRecord::default() };
+        self.copies.push(TableCopy::new(record, None));
+        self.edit(id);
+        id
+    }
+
+    /// The table's own name if it can be had, and else that with its schema, and then with a number.
+    fn free_name(&self, table: &Listed, taken: &mut HashSet<String>) -> String {
+        let word = |text: &str| {
+            let word = text.replace(|next: char| !next.is_ascii_alphanumeric(), "_");
+            if word.starts_with(|first: char| first.is_ascii_digit()) {
+                format!("_{word}")
+            } else {
+                word
+            }
+        };
+        let own =
+            table_name(&table.name, &self.destination.limits).filter(|_| table.schema.is_empty());
+        let own = own.unwrap_or_else(|| word(&table.name));
+        let qualified =
+            (!table.schema.is_empty()).then(|| word(&format!("{}_{}", table.schema, table.name)));
+        let numbered = (2..).map(|number| format!("{own}_{number}"));
+        let mut names = [own.clone()].into_iter().chain(qualified).chain(numbered);
+        names.find(|name| taken.insert(name.to_ascii_lowercase())).unwrap_or_default()
+    }
+
+    /// Makes the copy a local table, and forgets it.
+    async fn release(&mut self, id: CopyId) -> Result<()> {
+        let catalog = self.destination.store.catalog();
+        let table = catalog.find(self.copy(id).name()).filter(|it| self.destination.owns(it));
+        self.edit(id);
+        self.copies[id.0].is_released = true;
+        self.pending.checkpoint.released.extend(table.map(|table| table.id));
+        self.flush().await?;
+        table.map_or(Ok(()), |table| self.destination.clear_aside(table.id, &Aside::ALL))
+    }
+}
+
+/// The first pattern of `settings` that `matches`, unless an exclusion does.
+fn pattern_in(settings: &SourceSettings, matches: impl Fn(&str) -> bool) -> Option<&SourceTable> {
+    let entry = settings.tables.iter().find(|it| it.is_pattern() && matches(&it.from));
+    entry.filter(|_| !settings.exclude_tables.iter().any(|pattern| matches(pattern)))
+}

@@ -1,0 +1,297 @@
+//! Makes a source's tables, and carries them through the upstream's migrations.
+//!
+//! A new shape becomes one `ALTER TABLE`, which is committed just before the open transaction and in
+//! the same batch. No row is rewritten: each is carried to the new columns when it is next read.
+
+use std::sync::Arc;
+
+use erstwhile_engine::{Backfill, ColumnEdit, Ddl, TableDef, Versioning};
+use erstwhile_schemas::{ImageSwitch, Problem, SourceHistory};
+
+use super::backlog::Item;
+use super::commit::{Checkpoint, Delivery, Reshape, SourceTransaction};
+use super::layout::{Migration, Rekey, Wanted};
+use super::record::{Restating, Status};
+use super::{CopyId, Doubt, Ingest, Key, Shape, to_json};
+use crate::Result;
+use crate::store::{HistoryMode, Owner, Table};
+
+impl Ingest {
+    /// Gives the table's shape from here on. It may be repeated, and may come within a transaction.
+    pub async fn shape(&mut self, id: CopyId, shape: Shape) -> Result<()> {
+        self.route(id, Item::Shape(shape)).await
+    }
+
+    /// The table cannot be followed from here on, for a reason that the upstream's owner can mend.
+    /// Its changes are passed over until its next shape.
+    pub async fn unfit(&mut self, id: CopyId, why: Problem) -> Result<()> {
+        self.route(id, Item::Unfit(why)).await
+    }
+
+    /// The upstream has no table for this copy from here on.
+    pub async fn dropped(&mut self, id: CopyId) -> Result<()> {
+        if self.copy(id).record.upstream.is_some() {
+            self.edit(id).upstream = None;
+        }
+        self.route(id, Item::Dropped).await
+    }
+
+    /// Has the table compared with its upstream, from its first row again.
+    pub async fn doubt(&mut self, id: CopyId, doubt: Doubt) -> Result<()> {
+        self.route(id, Item::Doubt(doubt)).await
+    }
+
+    pub(super) fn take_drop(&mut self, id: CopyId) {
+        let copy = self.copy(id);
+        if copy.table.is_some() || copy.settings.is_pattern() {
+            return self.stop(id, Status::Dropped);
+        }
+        let detail =
+            format!("there is no table {}; create it, or take it out of the source", copy.from());
+        self.stop(id, Status::Unfit(Problem::not_found(detail)));
+    }
+
+    /// Has the table's changes passed over. A failure that waits for `resume` stays until then.
+    pub(super) fn stop(&mut self, id: CopyId, status: Status) {
+        let present = &self.copy(id).record.status;
+        if *present == status || matches!((present, &status), (Status::Failed(_), Status::Unfit(_)))
+        {
+            return;
+        }
+        let (source, table) = (&*self.destination.name, self.copy(id).name());
+        match &status {
+            Status::Unfit(why) | Status::Failed(why) => {
+                tracing::error!(source, table, "a table failed: {why}")
+            }
+            Status::Dropped => {
+                tracing::warn!(source, table, "a table is gone upstream; its copy stays")
+            }
+            _ => {}
+        }
+        self.copies[id.0].reading.cancel();
+        let record = self.edit(id);
+        record.status = status;
+        record.restating = record.restating.take().filter(|_| record.status != Status::Dropped);
+    }
+
+    pub(super) async fn take_shape(&mut self, id: CopyId, shape: &Shape) -> Result<()> {
+        if matches!(self.copy(id).record.status, Status::Failed(_) | Status::Emptying(_)) {
+            return Ok(());
+        }
+        let (wanted, limits) = (Wanted::new(shape), self.destination.limits);
+        let is_new = self.copy(id).table.is_none();
+        if self.copy(id).layout.is_none() {
+            let definition =
+                TableDef::plain(&wanted.source_columns(), &wanted.key_names(), &limits);
+            let owned = match definition {
+                Ok(definition) => self.own(id, &definition).await?,
+                Err(problem) => Err(problem),
+            };
+            if let Err(problem) = owned {
+                self.cannot_hold(id, problem);
+                return Ok(());
+            }
+        }
+        let (table, record) = (self.copy(id).table()?.clone(), &self.copy(id).record);
+        let is_replaced = record.shaped_from != shape.id;
+        let was_stopped = record.status != Status::Following;
+        let Migration { mut edits, rekey } =
+            wanted.migrate(table.schema(), if is_replaced { &[] } else { &record.columns });
+        if let Some(rekey) = rekey
+            && !self.may_rekey(id, rekey, &wanted).await?
+        {
+            return Ok(());
+        }
+        if is_replaced || rekey.is_some() {
+            for edit in &mut edits {
+                if let ColumnEdit::Add(_, backfill) = edit {
+                    *backfill = Backfill::Unknown;
+                }
+            }
+        }
+        let has_default =
+            edits.iter().any(|it| matches!(it, ColumnEdit::Add(_, Backfill::Value(_))));
+        let keeps_values = |it: &ColumnEdit| {
+            matches!(it, ColumnEdit::Rename { .. } | ColumnEdit::Add(_, Backfill::Null))
+        };
+        let moves_rows = shape.key == Key::None && !edits.iter().all(keeps_values);
+        let altered = match edits.is_empty() {
+            true => table.clone(),
+            false => match self.alter(id, Ddl::migrate(table.name().to_owned(), edits)) {
+                Ok(altered) => altered,
+                Err(problem) => {
+                    self.cannot_hold(id, problem);
+                    return Ok(());
+                }
+            },
+        };
+        let schema = altered.schema();
+        let (layout, columns) = wanted.lay_out(schema);
+        if !matches!(layout.kind, Key::Enforced(_))
+            && self.copy(id).layout.as_ref().is_none_or(|old| old.kind != layout.kind)
+        {
+            // Which keys are taken is looked up in the store.
+            self.queue.flush().await?;
+        }
+        (self.copies[id.0].layout, self.copies[id.0].shape) = (Some(layout), Some(shape.clone()));
+        let key: Vec<_> =
+            shape.key.places().iter().map(|&at| shape.columns[at].name.clone()).collect();
+        let record = &self.copy(id).record;
+        if was_stopped
+            || is_replaced
+            || record.may_rekey
+            || (&record.columns, &record.key) != (&columns, &key)
+        {
+            let record = self.edit(id);
+            (record.columns, record.key, record.shaped_from) = (columns, key, shape.id);
+            (record.status, record.may_rekey) = (Status::Following, false);
+        }
+        if has_default && !moves_rows {
+            self.edit(id).restating = Some(Restating { version: schema.version, from: Vec::new() });
+        }
+        let is_unknown = |id: &u32| schema.unknown_since(*id) > table.schema().version;
+        let mut suspect: Vec<_> = schema.column_ids().iter().copied().filter(is_unknown).collect();
+        if is_new || was_stopped || is_replaced || rekey.is_some() {
+            suspect = schema.column_ids().to_vec();
+        }
+        if moves_rows || !suspect.is_empty() {
+            self.begin_comparison(id, suspect).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the copy can take another key now. If not, it is failed, or is being emptied for it.
+    async fn may_rekey(&mut self, id: CopyId, rekey: Rekey, wanted: &Wanted) -> Result<bool> {
+        let (table, record) = (self.copy(id).table()?.clone(), &self.copy(id).record);
+        if rekey == Rekey::Columns && !record.may_rekey {
+            let detail = format!(
+                "the key of {} is now ({}), and its copy {} has the key ({}). To delete the copy's \
+                 rows and copy them under the new key, which keeps their history, run: {} --resync",
+                record.from,
+                wanted.key_names().join(", "),
+                record.name,
+                table.schema().key_names().join(", "),
+                self.resume_command(id),
+            );
+            self.stop(id, Status::Unfit(Problem::conflict(detail)));
+            return Ok(false);
+        }
+        let is_idle = record.status == Status::Idle;
+        self.queue.flush().await?;
+        if is_idle && !self.destination.store.has_rows(&table)? {
+            return Ok(true);
+        }
+        self.stop(id, Status::Emptying(Vec::new()));
+        Ok(false)
+    }
+
+    /// Applies `statement` to the copy as it stands here. The writer does so with the next commit.
+    pub(super) fn alter(&mut self, id: CopyId, statement: Ddl) -> Result<Arc<Table>> {
+        let table = self.copy(id).table()?;
+        let Ddl::Alter { alteration, .. } = &statement else { return Ok(table.clone()) };
+        let altered = Arc::new(
+            table.redefined(table.definition.alter(alteration, &self.destination.limits)?),
+        );
+        tracing::info!(
+            source = &*self.destination.name,
+            statement = statement.to_string(),
+            "changed a table"
+        );
+        let table = table.name().to_owned();
+        self.pending.reshapes.push(Reshape { table, statement: Some(statement), owner: None });
+        let copy = &mut self.copies[id.0];
+        copy.reading.cancel();
+        Ok(copy.table.insert(altered).clone())
+    }
+
+    pub(super) fn cannot_hold(&mut self, id: CopyId, mut problem: Problem) {
+        let (from, command) = (self.copy(id).from(), self.resume_command(id));
+        problem.detail =
+            format!("{from} cannot be copied: {}. Then run: {command}", problem.detail);
+        self.stop(id, Status::Unfit(problem));
+    }
+
+    /// Creates the copy as `definition`, or takes over the table of its name as it is, and sets the
+    /// switches that its settings ask for. It is synced at once. The inner error is the table's.
+    pub(super) async fn own(&mut self, id: CopyId, definition: &TableDef) -> Result<Result<()>> {
+        self.queue.flush().await?;
+        let reshapes = match self.plan_ownership(id, definition) {
+            Ok(reshapes) => reshapes,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        // The record is there before the table, so that the table can always be let go of.
+        let record = &self.copy(id).record;
+        let mut records =
+            Vec::from_iter(record.table.is_none().then(|| to_json(record)).transpose()?);
+        for reshape in reshapes {
+            let records = records.drain(..).map(|json| (record.name.clone(), Some(json))).collect();
+            let checkpoint = Checkpoint { records, ..Checkpoint::default() };
+            let transaction =
+                Box::new(SourceTransaction { checkpoint, ..SourceTransaction::default() });
+            self.destination.deliver(Delivery::Migration(vec![reshape], transaction)).await?;
+        }
+        let table = self.destination.store.catalog().named(&record.name)?.clone();
+        if record.table != Some(table.id) {
+            self.edit(id).table = Some(table.id);
+        }
+        self.copies[id.0].table = Some(table);
+        Ok(Ok(()))
+    }
+
+    fn plan_ownership(&self, id: CopyId, definition: &TableDef) -> Result<Vec<Reshape>> {
+        let (name, settings) = (self.copy(id).name(), &self.copy(id).settings);
+        let (store, catalog) = (&self.destination.store, self.destination.store.catalog());
+        let history = match settings.history {
+            SourceHistory::Target => HistoryMode::Target,
+            SourceHistory::Source => HistoryMode::Source,
+            _ => HistoryMode::None,
+        };
+        let parent = TableDef::parent_of(name).and_then(|name| catalog.find(name));
+        let mut wanted = definition.copied_as(name, parent.map(|it| &it.definition));
+        let retain = definition
+            .versioning
+            .filter(|_| history == HistoryMode::Source)
+            .and_then(|it| it.retain);
+        wanted.versioning = (history != HistoryMode::None).then_some(Versioning { retain });
+        let mut owner = Owner {
+            id: self.destination.source,
+            name: self.destination.name.to_string(),
+            before_images: settings.before_images,
+            history,
+            awaits_history: history == HistoryMode::Target,
+        };
+        let reshape = |statement, owner| Reshape { table: name.to_owned(), statement, owner };
+        let Some(table) = catalog.find(name) else {
+            let create = Ddl::create(&wanted, settings.before_images, &self.destination.limits)?;
+            crate::writer::apply_ddl(&catalog, &create, 0, &self.destination.limits)?;
+            return Ok(vec![reshape(Some(create), Some(owner))]);
+        };
+        table.check_adoption(Some(owner.id), || store.has_rows(table))?;
+        let kind = |it: &TableDef| (it.schema.is_collection(), it.schema.period().is_some());
+        if kind(&table.definition) != kind(&wanted) {
+            return Err(Problem::conflict(format!(
+                "the table {name} is of another kind, with a period or as a JSON COLLECTION; drop it"
+            )));
+        }
+        let (earlier, mut statements) = (table.owner.as_ref(), Vec::new());
+        if earlier.is_none_or(|earlier| earlier.before_images != owner.before_images)
+            && table.definition.image_ttl.is_some() != owner.before_images
+        {
+            let switch =
+                if owner.before_images { ImageSwitch::on(None) } else { ImageSwitch::off() };
+            statements.push(Ddl::switch_images(name.to_owned(), &switch)?);
+        }
+        match earlier.filter(|earlier| earlier.history == history) {
+            Some(earlier) => owner.awaits_history = earlier.awaits_history,
+            // A history that the table has already is not thrown away.
+            None if table.definition.versioning.is_some() => owner.awaits_history = false,
+            None => statements.extend(
+                wanted.versioning.map(|it| Ddl::switch_versioning(name.to_owned(), Some(it))),
+            ),
+        }
+        // The owner comes last, so that switches which a crash cuts off are asked for again.
+        let last = statements.pop();
+        let last = (last.is_some() || earlier != Some(&owner)).then(|| reshape(last, Some(owner)));
+        Ok(statements.into_iter().map(|it| reshape(Some(it), None)).chain(last).collect())
+    }
+}
