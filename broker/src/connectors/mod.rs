@@ -1,6 +1,8 @@
 //! The upstreams that a source can read, a folder each. None knows of another, or of anything but
 //! `ingest`, whose `contract` says what a connector is.
 
+mod postgres;
+
 use crate::ingest::Connector;
 
-pub const ALL: &[&Connector] = &[];
+pub const ALL: &[&Connector] = &[&postgres::STREAM];

@@ -1,9 +1,9 @@
 //! What the pipeline does for its tables between the connector's transactions.
 
-use erstwhile_schemas::Cause;
+use erstwhile_schemas::{Cause, SourcePhase};
 
 use super::backlog::Item;
-use super::record::{Restating, Status};
+use super::record::{Comparison, Restating, Status};
 use super::staged::{Action, StagedChange};
 use super::transaction::Open;
 use super::{Context, CopyId, Doubt, Ingest, Row, TxInfo};
@@ -35,6 +35,33 @@ impl Ingest {
             () => (is_following && record.comparison.is_none() && record.restating.is_some())
                 .then_some(Chore::Restate),
         }
+    }
+
+    /// Whether [`Self::work`] has anything to do.
+    pub fn has_work(&self) -> bool {
+        self.behind.iter().any(|&id| self.chore(id).is_some())
+    }
+
+    /// Whether any table is being copied or compared.
+    pub fn is_comparing(&self) -> bool {
+        self.comparisons().next().is_some()
+    }
+
+    /// What a source that has a stream is busy with.
+    pub fn phase(&self) -> SourcePhase {
+        let is_unmade = |id: &CopyId| {
+            !self.copy(*id).is_made() && self.copy(*id).record.status == Status::Following
+        };
+        match () {
+            () if self.comparisons().any(|it| !it.is_first) => SourcePhase::Resync,
+            () if self.is_comparing() || self.behind.iter().any(is_unmade) => SourcePhase::Snapshot,
+            () => SourcePhase::Streaming,
+        }
+    }
+
+    fn comparisons(&self) -> impl Iterator<Item = &Comparison> {
+        let records = self.behind.iter().map(|id| &self.copy(*id).record);
+        records.filter(|it| it.status == Status::Following).filter_map(|it| it.comparison.as_ref())
     }
 
     /// Between transactions: takes one short step for each table that has work to do. Tells whether

@@ -131,6 +131,10 @@ impl Context {
         self.monitor.report(|live| (live.is_ready, live.is_settled) = (true, true));
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.monitor.live().is_settled
+    }
+
     pub fn set_phase(&self, phase: SourcePhase) {
         self.monitor.report(|live| live.phase = Some(phase));
     }

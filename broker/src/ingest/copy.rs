@@ -88,6 +88,16 @@ impl TableCopy {
         serde_json::from_str(self.record.note.as_ref()?.get()).ok()
     }
 
+    /// Whether its table exists here.
+    pub fn is_made(&self) -> bool {
+        self.table.is_some()
+    }
+
+    /// Whether its changes are applied or kept, and not passed over.
+    pub fn takes_changes(&self) -> bool {
+        self.is_made() && (self.record.status == Status::Following || self.record.backlog.is_some())
+    }
+
     /// Whether it can get no further without a shape, even an unchanged one.
     pub fn wants_shape(&self) -> bool {
         let Self { record, layout, .. } = self;

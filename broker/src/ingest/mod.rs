@@ -49,7 +49,7 @@ use serde_json::value::RawValue;
 
 pub use self::commit::TxInfo;
 use self::commit::{Checkpoint, Reshape};
-pub use self::context::{Context, EditRecord};
+pub use self::context::Context;
 pub use self::contract::{Change, Cleanup, Column, ColumnId, Connector, Doubt, Key, Login, Shape};
 pub use self::copy::{CopyId, TableCopy};
 use self::destination::Aside;

@@ -16,6 +16,13 @@ use crate::Result;
 /// Patterns match no further tables once a source has this many.
 const MAX_COPIES: usize = 10_000;
 
+/// The ways to find a copy's table, in the order in which they are tried.
+const WAYS: [fn(&CopyRecord, &Listing) -> Option<usize>; 3] = [
+    |record, listing| listing.find(&record.home),
+    |record, listing| listing.find(&record.from),
+    |record, listing| listing.find_id(record.upstream?),
+];
+
 /// `text` as the catalog spells it, if the grammar reads all of it as a table's name.
 pub fn table_name(text: &str, limits: &Limits) -> Option<String> {
     if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)) {
@@ -62,12 +69,7 @@ impl Ingest {
         let mut chosen: Vec<_> = self.copies().map(|(id, _)| (id, None)).collect();
         chosen.sort_by_key(|(id, _)| self.copy(*id).settings.is_pattern());
         let mut taken = HashSet::new();
-        let ways: [fn(&CopyRecord, &Listing) -> Option<usize>; 3] = [
-            |record, listing| listing.find(&record.home),
-            |record, listing| listing.find(&record.from),
-            |record, listing| listing.find_id(record.upstream?),
-        ];
-        for find in ways {
+        for find in WAYS {
             for (id, place) in chosen.iter_mut().filter(|(_, place)| place.is_none()) {
                 *place = find(&self.copy(*id).record, listing).filter(|place| taken.insert(*place));
             }
@@ -105,6 +107,18 @@ impl Ingest {
                 && pattern_in(settings, |it| listing.naming.matches(it, schema, name)).is_some()
         };
         (0..listing.tables.len()).filter(is_chosen).collect()
+    }
+
+    /// The places of all the tables that [`Self::resolve`] could choose.
+    pub fn candidates(&self, listing: &Listing) -> Vec<usize> {
+        let found =
+            self.copies().flat_map(|(_, copy)| WAYS.map(|find| find(&copy.record, listing)));
+        found.flatten().chain(Self::matches(&self.settings, listing)).collect()
+    }
+
+    /// Whether the copy follows a table of this name, as far as is known.
+    pub fn is_called(&self, id: CopyId, naming: &Naming, schema: &str, name: &str) -> bool {
+        naming.matches(&self.copy(id).record.from, schema, name)
     }
 
     /// Whether, in `listing`, another table has a name that the copy would follow.

@@ -12,7 +12,7 @@ use super::backlog::Item;
 use super::commit::{Checkpoint, Delivery, Reshape, SourceTransaction};
 use super::layout::{Migration, Rekey, Wanted};
 use super::record::{Restating, Status};
-use super::{CopyId, Doubt, Ingest, Key, Shape, to_json};
+use super::{ColumnId, CopyId, Doubt, Ingest, Key, Shape, to_json};
 use crate::Result;
 use crate::store::{HistoryMode, Owner, Table};
 
@@ -39,6 +39,16 @@ impl Ingest {
     /// Has the table compared with its upstream, from its first row again.
     pub async fn doubt(&mut self, id: CopyId, doubt: Doubt) -> Result<()> {
         self.route(id, Item::Doubt(doubt)).await
+    }
+
+    /// Gives stable ids to columns that were known only by these names.
+    pub fn identify(&mut self, id: CopyId, columns: impl Iterator<Item = (String, u64)>) {
+        let Some(table) = self.copy(id).table.clone() else { return };
+        let schema = table.schema();
+        let known = |(name, theirs): (String, u64)| {
+            Some((schema.column_ids()[schema.find(&name)?], ColumnId::Stable(theirs)))
+        };
+        self.edit(id).columns = columns.filter_map(known).collect();
     }
 
     pub(super) fn take_drop(&mut self, id: CopyId) {

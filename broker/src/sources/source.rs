@@ -3,10 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use erstwhile_schemas::{
-    ErrorCode, Problem, ScanReport, SourceKind, SourceSettings, SourceState, TableState,
-    TableStatus,
-};
+use erstwhile_schemas::{ErrorCode, Problem, ScanReport, SourceKind, SourceSettings, SourceState};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::oneshot;
 

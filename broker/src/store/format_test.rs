@@ -5,9 +5,7 @@
 //! own, and must still open this one. `format_1_history.txt` is the same for a store with history,
 //! and `format_1_sources.txt` for one with a source.
 
-mod fixture;
 mod forks;
-mod sources;
 
 use std::path::Path;
 

@@ -69,7 +69,7 @@ pub use self::log::Mark;
 use self::log::Tail;
 pub use self::point::{Point, RowPlace};
 pub use self::reclaim::Reclaimer;
-pub use self::rows::{DueRow, Review, RowId, RowRecord};
+pub use self::rows::{DueRow, RowId, RowRecord};
 pub use self::scan::Page;
 pub use self::sequences::SequenceId;
 use self::snapshots::Snapshots;

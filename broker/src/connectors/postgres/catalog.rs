@@ -1,37 +1,40 @@
-//! What the server's catalog says of the tables that a source names.
+//! What the server's catalog says of its tables. Nothing here takes a lock on them.
 
-use std::collections::HashMap;
-
-use erstwhile_schemas::{Problem, SourceTable};
-use postgres_protocol::escape::{escape_identifier, escape_literal};
+use postgres_protocol::escape::escape_identifier;
 use serde::Deserialize;
 
 use super::connection::Connection;
-use super::values::{Form, Scalar};
-use crate::sources::Failure;
+use super::types::TypeId;
+use crate::ingest::{Case, Failure, Listed, Listing, Naming};
 
-/// It takes no lock on the tables, and sees them as the session's snapshot does.
 const DESCRIBE: &str = include_str!("describe.sql");
-const TYPES: &str = include_str!("types.sql");
+pub const STAMP: &str = include_str!("stamp.sql");
+const SHARED_STAMP: &str = include_str!("shared_stamp.sql");
+const CATALOG_STAMP: &str = include_str!("catalog_stamp.sql");
 
 /// A table, or anything else that can be selected from.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Relation {
-    /// Its place among the tables that were asked for.
-    place: usize,
     pub oid: u32,
     schema: String,
     /// With its schema, and quoted where SQL needs that.
     pub name: String,
     /// `relkind`.
     pub kind: char,
-    pub columns: Vec<Attribute>,
+    /// Every column that it has ever had, by number from 1.
+    pub attributes: Vec<Attribute>,
     /// The primary key comes first.
     pub unique_keys: Vec<UniqueKey>,
     /// Itself, or the partitions that hold its rows.
     pub parts: Vec<Part>,
     /// The oids of the tables that it is a partition of.
     pub ancestors: Vec<u32>,
+    /// Set while it is published: a number that changes if it leaves and comes back.
+    pub membership: Option<u32>,
+    /// The publication has it by name.
+    pub is_listed: bool,
+    /// The publication leaves out some of its rows or columns.
+    pub is_filtered: bool,
     pub is_owned: bool,
     role: String,
     can_use_schema: bool,
@@ -39,22 +42,40 @@ pub struct Relation {
     hides_rows: bool,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 pub struct Attribute {
     pub number: u16,
     pub name: String,
-    pub type_oid: u32,
-    pub is_generated: bool,
-    /// It changes when the column is altered, or the labels or fields of its type.
-    pub version: u64,
+    #[serde(rename = "type")]
+    pub ty: TypeId,
+    pub is_dropped: bool,
+    /// `s` if it is a stored generated column, `v` if a virtual one, and else empty.
+    pub generated: String,
+    /// The transaction that last added, altered or dropped it.
+    pub written_by: u32,
+    /// The value of the rows that are older than it, until the table is rewritten.
+    pub missing: Option<String>,
+    /// Set for a type that a user defined.
+    pub members: Option<Members>,
+}
+
+/// What the text of a type's values depends on.
+#[derive(Debug, Deserialize)]
+pub struct Members {
+    /// Of every enum within it, by oid.
+    pub labels: Vec<(u32, String)>,
+    /// It changes with the fields of any composite within it.
+    pub fields: u64,
 }
 
 /// A unique index on whole columns that are never null.
 #[derive(Debug, Deserialize)]
 pub struct UniqueKey {
-    pub columns: Vec<String>,
+    pub columns: Vec<u16>,
     pub is_primary: bool,
     pub is_deferrable: bool,
+    /// Where the operators are by which it sorts.
+    pub operator_schemas: Vec<String>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -63,10 +84,10 @@ pub struct Part {
     pub name: String,
     /// It changes when a partition is detached and attached again.
     pub attachment: u64,
-    /// Rewriting or truncating it gives it a new file.
+    /// It was created as a partition, so it has had no row that the table did not.
+    pub is_born: bool,
+    /// Rewriting or truncating it gives it a new file. The first has its oid.
     pub file: u32,
-    /// The file is no longer the one that the snapshot knows.
-    pub has_moved: bool,
     pub is_logged: bool,
     /// `REPLICA IDENTITY FULL`.
     pub logs_whole_rows: bool,
@@ -75,6 +96,29 @@ pub struct Part {
 }
 
 impl Relation {
+    /// Stands for a table that is dropped.
+    pub fn gone(is_partitioned: bool) -> Self {
+        Self { kind: if is_partitioned { 'p' } else { 'r' }, ..Self::default() }
+    }
+
+    /// Those that are not dropped.
+    pub fn columns(&self) -> impl Iterator<Item = &Attribute> {
+        self.attributes.iter().filter(|column| !column.is_dropped)
+    }
+
+    pub fn attribute(&self, number: u16) -> Option<&Attribute> {
+        self.attributes.get(usize::from(number).checked_sub(1)?)
+    }
+
+    /// The names of the columns with these numbers.
+    pub fn names(&self, numbers: &[u16]) -> Vec<String> {
+        numbers.iter().filter_map(|&number| Some(self.attribute(number)?.name.clone())).collect()
+    }
+
+    pub fn logs_whole_rows(&self) -> bool {
+        !self.parts.is_empty() && self.parts.iter().all(|part| part.logs_whole_rows)
+    }
+
     /// The statements that would let this role read every row.
     pub fn missing_grants(&self) -> Vec<String> {
         let Self { schema, name, role, .. } = self;
@@ -100,13 +144,12 @@ impl Relation {
         needs.into_iter().filter_map(|(is_needed, fix)| is_needed.then_some(fix)).collect()
     }
 
-    /// The columns that `key` names: in their exact spelling, or else in any case.
-    pub fn named_key(&self, key: &[String]) -> Result<Vec<String>, String> {
+    /// The numbers of the columns that `key` names: in their exact spelling, or else in any case.
+    pub fn named_key(&self, key: &[String]) -> Result<Vec<u16>, String> {
         let find = |name: &String| {
-            let exact = self.columns.iter().find(|column| column.name == *name);
-            let loose =
-                || self.columns.iter().find(|column| column.name.eq_ignore_ascii_case(name));
-            exact.or_else(loose).map(|column| column.name.clone()).ok_or_else(|| {
+            let exact = self.columns().find(|column| column.name == *name);
+            let loose = || self.columns().find(|column| column.name.eq_ignore_ascii_case(name));
+            exact.or_else(loose).map(|column| column.number).ok_or_else(|| {
                 format!("{} has no column {name:?}; correct the table's \"key\"", self.name)
             })
         };
@@ -119,75 +162,74 @@ impl Relation {
     }
 }
 
-/// One for each of `tables`, or `None` where there is no such table.
-pub async fn look_up(
-    connection: &mut Connection,
-    tables: &[SourceTable],
-) -> Result<Vec<Option<Relation>>, Failure> {
-    let wanted = |(place, table): (usize, &SourceTable)| {
-        let [schema, name] = split_name(&table.from);
-        let spellings = [schema.0, name.0, schema.1, name.1].map(|text| escape_literal(&text));
-        format!("({place}, {})", spellings.join("::name, ") + "::name")
-    };
-    let wanted: Vec<_> = tables.iter().enumerate().map(wanted).collect();
-    let sql = DESCRIBE.replace("$wanted", &wanted.join(", "));
-    let mut found: Vec<_> = tables.iter().map(|_| None).collect();
-    for relation in connection.select::<Relation>(&sql).await? {
-        if let Some(slot) = found.get_mut(relation.place) {
-            *slot = Some(relation);
-        }
-    }
-    Ok(found)
+pub fn naming() -> Naming {
+    Naming { quote: Some('"'), default_schema: "public".to_owned(), case: Case::Lower }
 }
 
-/// One for each of `tables`, which must all be there.
+/// Every table and view, whose id is its oid added to `id_base`; and each one's [`STAMP`].
+pub async fn list(
+    connection: &mut Connection,
+    id_base: u64,
+) -> Result<(Listing, Vec<String>), Failure> {
+    // What an extension made is its own business, unless it is named.
+    let sql = format!(
+        "SELECT c.oid, n.nspname, c.relname,
+           c.relkind IN ('r', 'p') AND NOT c.relispartition AND c.oid >= 16384 AND NOT EXISTS (
+             SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e'
+           ), {STAMP}
+         FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't' ORDER BY c.oid"
+    );
+    let rows = connection
+        .query(&sql)
+        .await?
+        .into_iter()
+        .filter_map(|row| <[String; 5]>::try_from(row).ok());
+    let listed = |[oid, schema, name, is_table, stamp]: [String; 5]| {
+        let id = oid.parse::<u64>().ok().map(|oid| id_base + oid);
+        (Listed { id, schema, name, is_table: is_table == "t" }, stamp)
+    };
+    let (tables, stamps) = rows.map(listed).unzip();
+    Ok((Listing::new(naming(), tables), stamps))
+}
+
+/// The oid in a table's id.
+pub fn oid_of(id: Option<u64>) -> u32 {
+    id.map_or(0, |id| (id & u64::from(u32::MAX)) as u32)
+}
+
+/// Those of `oids` that are there, with their places in the publication of that oid.
 pub async fn describe(
     connection: &mut Connection,
-    tables: &[SourceTable],
+    oids: &[u32],
+    publication: u32,
 ) -> Result<Vec<Relation>, Failure> {
-    let missing = |table: &SourceTable| {
-        Failure::Retry(Problem::invalid(format!(
-            "the database has no table {:?}; check its name and its schema, or if it was dropped \
-             or renamed, bring it back or create the source again without it",
-            table.from
-        )))
-    };
-    let found = look_up(connection, tables).await?.into_iter().zip(tables);
-    found.map(|(relation, table)| relation.ok_or_else(|| missing(table))).collect()
-}
-
-/// The schema and the table, each as it is written and as SQL would read it.
-fn split_name(from: &str) -> [(String, String); 2] {
-    let mut is_quoted = false;
-    let dot = from.find(|next| {
-        is_quoted ^= next == '"';
-        next == '.' && !is_quoted
-    });
-    let parts = dot.map_or(["public", from], |dot| [&from[..dot], &from[dot + 1..]]);
-    parts.map(|part| match part.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) => (inner.replace("\"\"", "\""), inner.replace("\"\"", "\"")),
-        None => (part.to_owned(), part.to_ascii_lowercase()),
-    })
-}
-
-/// How to read each of the types. One that is gone by now is read as text.
-pub async fn forms(connection: &mut Connection, oids: &[u32]) -> Result<Vec<Form>, Failure> {
-    #[derive(Deserialize)]
-    struct Resolved {
-        asked: u32,
-        base: u32,
-        arrays: u8,
-        separator: u8,
+    if oids.is_empty() {
+        return Ok(Vec::new());
     }
     let list: Vec<_> = oids.iter().map(u32::to_string).collect();
-    let sql = TYPES.replace("$oids", &format!("'{{{}}}'", list.join(",")));
-    let form = |Resolved { asked, base, arrays, separator }| match arrays {
-        0 => (asked, Form::Scalar(Scalar::of(base))),
-        1 => (asked, Form::Array(Scalar::of(base), separator)),
-        _ => (asked, Form::Array(Scalar::Text, separator)),
-    };
-    let known: HashMap<_, _> = connection.select(&sql).await?.into_iter().map(form).collect();
-    Ok(oids.iter().map(|oid| *known.get(oid).unwrap_or(&Form::Scalar(Scalar::Text))).collect())
+    let sql = DESCRIBE.replace("$oids", &format!("'{{{}}}'", list.join(",")));
+    let sql = for_version(
+        &sql.replace("$publication", &format!("'{publication}'::oid")),
+        connection.version,
+    );
+    connection.select(&sql).await
+}
+
+/// An expression that changes with what many tables share.
+pub fn shared_stamp(version: u32) -> String {
+    for_version(SHARED_STAMP, version)
+}
+
+/// An expression that changes with any DDL.
+pub fn catalog_stamp(version: u32) -> String {
+    CATALOG_STAMP.replace("$shared_stamp", &format!("\n{}", shared_stamp(version)))
+}
+
+/// Schemas can be published from version 15 on.
+fn for_version(sql: &str, version: u32) -> String {
+    let none = "(SELECT 0::oid, 0::oid, 0::oid LIMIT 0) s(oid, pnpubid, pnnspid)";
+    sql.replace("$published_schemas", if version >= 15 { "pg_publication_namespace" } else { none })
 }
 
 /// `a, b`, for a statement.

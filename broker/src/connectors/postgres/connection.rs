@@ -13,7 +13,7 @@ use super::error::{Error, malformed};
 use super::frames::{Body, Incoming, Outgoing, silent};
 use super::login::log_in;
 use super::server::Server;
-use crate::sources::{Failure, Link};
+use crate::ingest::{Context, Failure};
 
 /// Whatever the server, the database or the role would set. The first five decide how values are
 /// spelled; the others keep a read whole, and its waits bounded.
@@ -31,37 +31,51 @@ const PINNED: [(&str, &str); 11] = [
     ("jit", "off"),
 ];
 
-/// A row on the wire may be its old and new values, in hex and with escapes.
-const WIRE_BYTES_PER_ROW_BYTE: usize = 8;
-const MIN_MESSAGE_LIMIT_BYTES: usize = 16 << 20;
-
 /// A row of a result. Null is empty.
 pub type Row = Vec<String>;
+
+/// All that it takes to open a session.
+#[derive(Clone)]
+pub struct Dialer {
+    server: Server,
+    password: Option<String>,
+    max_message_bytes: usize,
+}
 
 pub struct Connection {
     pub incoming: Incoming,
     pub outgoing: Outgoing,
+    /// The server's major version.
+    pub version: u32,
 }
 
-impl Connection {
+impl Dialer {
+    pub fn new(context: &Context) -> Result<Self, Failure> {
+        let (server, password) =
+            (Server::parse(context.url())?, context.secret().map(str::to_owned));
+        Ok(Self { server, password, max_message_bytes: context.most_wire_bytes() })
+    }
+
     /// A session with nothing set yet. One that `replicates` takes replication commands too.
-    pub async fn open(link: &Link, replicates: bool) -> Result<Self, Error> {
-        let server = Server::parse(link.url())?;
-        let row_bytes = link.broker().config.limits.row_bytes;
-        let limit = row_bytes.saturating_mul(WIRE_BYTES_PER_ROW_BYTE).max(MIN_MESSAGE_LIMIT_BYTES);
-        let login =
-            timeout(server.connect_timeout, log_in(&server, link.secret(), replicates, limit));
+    pub async fn open(&self, replicates: bool) -> Result<Connection, Error> {
+        let Self { server, password, max_message_bytes } = self;
+        let login = timeout(
+            server.connect_timeout,
+            log_in(server, password.as_deref(), replicates, *max_message_bytes),
+        );
         let (incoming, outgoing) = login.await.map_err(|_| silent(server.connect_timeout))??;
-        Ok(Self { incoming, outgoing })
+        Ok(Connection { version: incoming.version, incoming, outgoing })
     }
 
     /// A session with the pinned settings.
-    pub async fn pinned(link: &Link, replicates: bool) -> Result<Self, Error> {
-        let mut connection = Self::open(link, replicates).await?;
+    pub async fn pinned(&self, replicates: bool) -> Result<Connection, Error> {
+        let mut connection = self.open(replicates).await?;
         connection.query(&pin("SESSION")).await?;
         Ok(connection)
     }
+}
 
+impl Connection {
     pub async fn send(&mut self, sql: &str) -> Result<(), Failure> {
         self.outgoing.send(|out| frontend::query(sql, out)).await
     }
@@ -82,7 +96,7 @@ impl Connection {
 
     /// Reads on to the end of a statement that has failed.
     pub async fn recover(&mut self, error: Error) -> Error {
-        if !error.is("") {
+        if error.is_servers() {
             while self.incoming.next().await.is_ok_and(|(tag, _)| tag != b'Z') {}
         }
         error
@@ -97,7 +111,7 @@ impl Connection {
 
     /// The rows of one `SELECT`, read by the names of its columns.
     pub async fn select<T: DeserializeOwned>(&mut self, sql: &str) -> Result<Vec<T>, Failure> {
-        let rows = self.query(&format!("SELECT pg_catalog.to_json(r) FROM ({sql}) r")).await?;
+        let rows = self.query(&format!("SELECT pg_catalog.to_json(r) FROM (\n{sql}\n) r")).await?;
         let read = |row: Row| serde_json::from_str(&row.concat());
         let rows: Result<_, _> = rows.into_iter().map(read).collect();
         rows.map_err(|error| malformed(&format!("a catalog that cannot be read ({error})")))

@@ -1,5 +1,5 @@
-SELECT DISTINCT ON (w.place)
-  w.place,
+-- It takes no lock on the tables, and sees them as the session's snapshot does.
+SELECT
   c.oid::int8,
   quote_ident(n.nspname) AS schema,
   format('%I.%I', n.nspname, c.relname) AS name,
@@ -9,38 +9,62 @@ SELECT DISTINCT ON (w.place)
   has_schema_privilege(n.oid, 'USAGE') IS TRUE AS can_use_schema,
   has_table_privilege(c.oid, 'SELECT') IS TRUE AS can_select,
   row_security_active(c.oid) AS hides_rows,
-  ARRAY(SELECT relid::oid::int8 FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid) AS ancestors,
+  ancestors::int8[],
+  coalesce(
+    member.oid,
+    (SELECT min(oid) FROM pg_publication_rel WHERE prpubid = $publication AND prrelid = ANY (ancestors)),
+    (SELECT min(oid) FROM $published_schemas WHERE pnpubid = $publication AND pnnspid = n.oid),
+    (SELECT oid FROM pg_publication WHERE oid = $publication AND puballtables)
+  )::int8 AS membership,
+  member.oid IS NOT NULL AS is_listed,
+  -- The filters came with version 15, so they are looked for by name.
+  coalesce(to_jsonb(member) ->> 'prqual', to_jsonb(member) ->> 'prattrs') IS NOT NULL AS is_filtered,
   ARRAY(
     SELECT json_build_object(
       'number', a.attnum,
       'name', a.attname,
-      'type_oid', a.atttypid::int8,
-      'is_generated', a.attgenerated <> '',
-      'version', a.xmin::text::int8 + CASE WHEN a.atttypid < 16384 THEN 0 ELSE (
+      'type', ARRAY[a.atttypid::int8, a.atttypmod],
+      'is_dropped', a.attisdropped,
+      'generated', a.attgenerated,
+      'written_by', a.xmin::text::int8,
+      'missing', (
+        SELECT array_to_string(m.attmissingval, '') FROM pg_attribute m
+        WHERE m.attrelid = ANY (tree.oids) AND m.attname = a.attname AND m.atthasmissing LIMIT 1
+      ),
+      'members', CASE WHEN a.atttypid >= 16384 THEN (
         WITH RECURSIVE inner_type(oid) AS (
           SELECT a.atttypid
-          UNION SELECT greatest(t.typbasetype, t.typelem) FROM pg_type t JOIN inner_type USING (oid)
+          UNION SELECT within.oid FROM inner_type JOIN pg_type t USING (oid), LATERAL (
+            SELECT greatest(t.typbasetype, t.typelem)
+            UNION ALL SELECT atttypid FROM pg_attribute WHERE attrelid = t.typrelid AND attnum > 0
+            UNION ALL SELECT rngsubtype FROM pg_range WHERE rngtypid = t.oid
+          ) within(oid)
         )
-        SELECT coalesce(sum(written_by::text::int8), 0) FROM (
-          SELECT e.xmin FROM inner_type JOIN pg_enum e ON e.enumtypid = inner_type.oid
-          UNION ALL
-          SELECT f.xmin FROM inner_type JOIN pg_type t USING (oid)
-          JOIN pg_attribute f ON f.attrelid = t.typrelid
-        ) members(written_by)
+        SELECT json_build_object(
+          'labels', ARRAY(
+            SELECT json_build_array(e.oid::int8, e.enumlabel)
+            FROM inner_type JOIN pg_enum e ON e.enumtypid = inner_type.oid
+          ),
+          'fields', (
+            SELECT coalesce(sum(f.attnum * (f.atttypid::int8 + 1)), 0) FROM inner_type
+            JOIN pg_type t USING (oid) JOIN pg_attribute f ON f.attrelid = t.typrelid AND f.attnum > 0
+          )
+        )
       ) END
     )
-    FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped
-    ORDER BY a.attnum
-  ) AS columns,
+    FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attnum > 0 ORDER BY a.attnum
+  ) AS attributes,
   ARRAY(
     SELECT json_build_object(
-      'columns', array_agg(a.attname ORDER BY k.place),
+      'columns', array_agg(a.attnum ORDER BY k.place),
       'is_primary', i.indisprimary,
-      'is_deferrable', NOT i.indimmediate
+      'is_deferrable', NOT i.indimmediate,
+      'operator_schemas', array_agg(DISTINCT o.opcnamespace::regnamespace::text)
     )
     FROM pg_index i
-    CROSS JOIN unnest(i.indkey::int2[]) WITH ORDINALITY k(number, place)
+    CROSS JOIN unnest(i.indkey::int2[], i.indclass::oid[]) WITH ORDINALITY k(number, class, place)
     JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.number
+    JOIN pg_opclass o ON o.oid = k.class
     WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND k.place <= i.indnkeyatts
       AND i.indpred IS NULL AND i.indexprs IS NULL
     GROUP BY i.indexrelid, i.indisprimary, i.indimmediate
@@ -48,18 +72,12 @@ SELECT DISTINCT ON (w.place)
     ORDER BY i.indisprimary DESC, i.indexrelid
   ) AS unique_keys,
   ARRAY(
-    WITH RECURSIVE tree(oid, attachment) AS (
-      SELECT c.oid, 0::int8
-      UNION SELECT h.inhrelid, attachment + h.xmin::text::int8
-      FROM pg_inherits h JOIN tree ON h.inhparent = tree.oid
-      WHERE c.relkind = 'p'
-    )
     SELECT json_build_object(
       'oid', p.oid::int8,
       'name', p.oid::regclass::text,
-      'attachment', attachment,
+      'attachment', part.attachment,
+      'is_born', part.is_born,
       'file', p.relfilenode::int8,
-      'has_moved', p.relfilenode <> 0 AND p.relfilenode IS DISTINCT FROM pg_relation_filenode(p.oid),
       'is_logged', p.relkind = 'r' AND p.relpersistence = 'p',
       'logs_whole_rows', p.relreplident = 'f',
       'identity', ARRAY(
@@ -71,10 +89,27 @@ SELECT DISTINCT ON (w.place)
         ORDER BY k.place
       )
     )
-    FROM tree JOIN pg_class p USING (oid) WHERE p.relkind <> 'p' ORDER BY p.oid
+    FROM unnest(tree.oids, tree.attachments, tree.births) part(oid, attachment, is_born)
+    JOIN pg_class p USING (oid) WHERE p.relkind <> 'p' ORDER BY p.oid
   ) AS parts
-FROM (VALUES $wanted) w(place, schema, name, folded_schema, folded_name)
-JOIN pg_namespace n ON n.nspname IN (w.schema, w.folded_schema)
-JOIN pg_class c ON c.relnamespace = n.oid AND c.relname IN (w.name, w.folded_name)
-WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f')
-ORDER BY w.place, n.nspname <> w.schema, c.relname <> w.name
+FROM pg_class c
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_publication_rel member ON member.prpubid = $publication AND member.prrelid = c.oid
+CROSS JOIN LATERAL (
+  SELECT ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)
+) above(ancestors)
+CROSS JOIN LATERAL (
+  WITH RECURSIVE below(oid, attachment, is_born) AS (
+    SELECT c.oid, 0::int8, true
+    UNION ALL
+    -- ATTACH PARTITION rewrites each column's row. PARTITION OF makes them with the system columns'.
+    SELECT h.inhrelid, attachment + h.xmin::text::int8, is_born AND EXISTS (
+      SELECT FROM pg_attribute own JOIN pg_attribute system USING (attrelid)
+      WHERE attrelid = h.inhrelid AND own.attnum > 0 AND system.attnum = -1
+        AND own.xmin = system.xmin AND own.cmin = system.cmin
+    )
+    FROM pg_inherits h JOIN below ON h.inhparent = below.oid WHERE c.relkind = 'p'
+  )
+  SELECT array_agg(oid), array_agg(attachment), array_agg(is_born) FROM below
+) tree(oids, attachments, births)
+WHERE c.oid = ANY ($oids::oid[])

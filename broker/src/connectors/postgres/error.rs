@@ -2,12 +2,13 @@
 
 use std::io;
 
-use crate::sources::Failure;
+use crate::ingest::Failure;
 
 pub const INSUFFICIENT_PRIVILEGE: &str = "42501";
 pub const OBJECT_IN_USE: &str = "55006";
+pub const UNDEFINED_TABLE: &str = "42P01";
 pub const UNDEFINED_OBJECT: &str = "42704";
-const LOCK_NOT_AVAILABLE: &str = "55P03";
+pub const LOCK_NOT_AVAILABLE: &str = "55P03";
 
 /// A failure, with the SQLSTATE if the server gave it.
 #[derive(Debug)]
@@ -35,6 +36,11 @@ impl Error {
             _ => Failure::retry(detail),
         };
         Self { state: state.into(), failure: Box::new(failure) }
+    }
+
+    /// Whether the server refused a statement, and so the session can go on.
+    pub fn is_servers(&self) -> bool {
+        !self.state.is_empty()
     }
 
     pub fn is(&self, state: &str) -> bool {

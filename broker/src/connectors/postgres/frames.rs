@@ -7,15 +7,16 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use erstwhile_schemas::Problem;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf, ReadHalf, WriteHalf};
 use tokio::time::timeout;
 
 use super::error::{Error, broken, malformed};
-use crate::sources::Failure;
+use crate::ingest::Failure;
 
 /// A tag, and a length that counts itself.
 const HEADER_BYTES: usize = 5;
+/// Of a row that is too large to hold, this much is kept. It has the key, as a rule.
+const CUT_BYTES: usize = 64 << 10;
 pub const READ_BYTES: usize = 128 << 10;
 /// How long the server may be silent, or leave what is sent unread, unless told otherwise.
 pub const PATIENCE: Duration = Duration::from_secs(120);
@@ -26,7 +27,19 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Socket for T {}
 pub fn split(socket: Box<dyn Socket>, max_message_bytes: usize) -> (Incoming, Outgoing) {
     let (reader, writer) = tokio::io::split(socket);
     let (buffer, landing) = (BytesMut::new(), vec![0; READ_BYTES].into());
-    (Incoming { reader, buffer, landing, max_message_bytes, patience: PATIENCE }, Outgoing(writer))
+    (
+        Incoming {
+            reader,
+            buffer,
+            landing,
+            max_message_bytes,
+            patience: PATIENCE,
+            cut_bytes: None,
+            unwanted_bytes: 0,
+            version: 0,
+        },
+        Outgoing(writer),
+    )
 }
 
 pub struct Incoming {
@@ -36,25 +49,38 @@ pub struct Incoming {
     landing: Box<[u8]>,
     max_message_bytes: usize,
     pub patience: Duration,
+    /// Set if the last message was cut short: its whole size.
+    pub cut_bytes: Option<usize>,
+    /// How much of that message is still to come.
+    unwanted_bytes: usize,
+    /// The server's major version, once it has said.
+    pub version: u32,
 }
 
 impl Incoming {
     /// The tag and body of the next message, if all of it is here. An `ErrorResponse` is an error,
     /// and notices are skipped.
     pub fn buffered(&mut self) -> Result<Option<(u8, Bytes)>, Error> {
+        let unwanted = self.unwanted_bytes.min(self.buffer.len());
+        self.buffer.advance(unwanted);
+        self.unwanted_bytes -= unwanted;
         while let Some(&[tag, a, b, c, d]) = self.buffer.first_chunk::<HEADER_BYTES>() {
             let size = u32::from_be_bytes([a, b, c, d]) as usize + 1;
-            if size < HEADER_BYTES || size > self.max_message_bytes {
-                return Err(refuse_size(tag, size).into());
+            let is_cut = size > self.max_message_bytes;
+            if size < HEADER_BYTES || (is_cut && !matches!(tag, b'd' | b'D')) {
+                return Err(malformed("a message of an impossible size").into());
             }
-            if self.buffer.len() < size {
+            let kept = if is_cut { CUT_BYTES.min(size) } else { size };
+            if self.buffer.len() < kept {
                 break;
             }
+            (self.cut_bytes, self.unwanted_bytes) = (is_cut.then_some(size), size - kept);
             self.buffer.advance(HEADER_BYTES);
-            let body = self.buffer.split_to(size - HEADER_BYTES).freeze();
+            let body = self.buffer.split_to(kept - HEADER_BYTES).freeze();
             match tag {
                 b'E' => return Err(Error::from_response(&body)),
-                b'N' | b'S' | b'A' => {}
+                b'S' => self.version = major_version(&body).unwrap_or(self.version),
+                b'N' | b'A' => {}
                 _ => return Ok(Some((tag, body))),
             }
         }
@@ -97,14 +123,10 @@ impl Incoming {
     }
 }
 
-#[cold]
-fn refuse_size(tag: u8, size: usize) -> Failure {
-    if !matches!(tag, b'd' | b'D') || size < HEADER_BYTES {
-        return malformed("a message of an impossible size");
-    }
-    let detail =
-        format!("PostgreSQL sent a row of {size} bytes; raise limits.row_bytes to hold it");
-    Problem::too_large(detail).into()
+/// From a `ParameterStatus`, if it is that of `server_version`.
+fn major_version(body: &[u8]) -> Option<u32> {
+    let version = text(body.strip_prefix(b"server_version\0")?).ok()?;
+    version.split(|next: char| !next.is_ascii_digit()).next()?.parse().ok()
 }
 
 pub fn silent(patience: Duration) -> Failure {

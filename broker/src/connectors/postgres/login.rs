@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use super::error::{Error, broken, malformed};
 use super::frames::{self, Body, Incoming, Outgoing, Socket};
 use super::server::{Binding, Server, SslMode};
-use crate::sources::Failure;
+use crate::ingest::Failure;
 
 /// A query may rightly be silent for long, so it is TCP that finds out a dead server.
 const KEEPALIVE: Duration = Duration::from_secs(30);

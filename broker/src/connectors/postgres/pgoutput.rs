@@ -5,7 +5,8 @@ use erstwhile_schemas::Time;
 use super::error::malformed;
 use super::frames::Body;
 use super::slot::Lsn;
-use crate::sources::Failure;
+use super::types::TypeId;
+use crate::ingest::Failure;
 
 /// PostgreSQL counts from the year 2000.
 const EPOCH_UNIX_MICROS: i64 = 946_684_800_000_000;
@@ -14,39 +15,50 @@ pub enum Message<'a> {
     /// The server has sent every transaction that committed before this.
     Passed(Lsn),
     Begin {
-        commit: Lsn,
+        xid: u32,
         committed_at: Time,
     },
     Commit {
         end: Lsn,
     },
     /// It comes before a table's first change, and again whenever its columns may have changed.
-    Relation {
-        oid: u32,
-        columns: Vec<SentColumn<'a>>,
-    },
+    Relation(Announcement),
     /// An insert has no `old`, a delete no `new`, and an update `old` only if its key changed or
     /// the table logs whole rows.
     Row {
         oid: u32,
         old: Option<Tuple<'a>>,
         new: Option<Tuple<'a>>,
+        /// The old row has every column, and not only the replica identity's.
+        is_old_whole: bool,
+        is_update: bool,
     },
     Truncate(Vec<u32>),
     /// It says nothing about rows.
     Other,
 }
 
-pub struct SentColumn<'a> {
-    pub name: &'a str,
-    pub type_oid: u32,
+pub struct Announcement {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    pub logs_whole_rows: bool,
+    pub columns: Vec<SentColumn>,
+    /// The partitions that were announced right after it.
+    pub partitions: Vec<u32>,
+}
+
+pub struct SentColumn {
+    pub name: String,
+    pub ty: TypeId,
     /// It is in the replica identity.
     pub identifies: bool,
 }
 
+/// It has fewer values than columns if its message was cut short.
 pub type Tuple<'a> = Vec<Value<'a>>;
 
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy)]
 pub enum Value<'a> {
     Null,
     /// A large value that an update left alone, and that the log therefore lacks.
@@ -55,8 +67,8 @@ pub enum Value<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Reads the body of a `CopyData`.
-    pub fn parse(data: &'a [u8]) -> Result<Self, Failure> {
+    /// Reads the body of a `CopyData`, or if it `is_cut` the start of one.
+    pub fn parse(data: &'a [u8], is_cut: bool) -> Result<Self, Failure> {
         let body = &mut Body(data);
         match body.u8()? {
             b'k' => return Ok(Self::Passed(Lsn(body.u64()?))),
@@ -64,29 +76,42 @@ impl<'a> Message<'a> {
             b'w' => body.take(24)?,
             _ => return Err(malformed("an unknown kind of replication message")),
         };
-        Ok(match body.u8()? {
+        let kind = body.u8()?;
+        Ok(match kind {
             b'B' => {
-                let (commit, micros) = (Lsn(body.u64()?), body.u64()?.cast_signed());
+                let (_commit, micros, xid) = (body.u64()?, body.u64()?.cast_signed(), body.u32()?);
                 let committed_at = Time::from_unix_micros(micros.saturating_add(EPOCH_UNIX_MICROS));
-                Self::Begin { commit, committed_at }
+                Self::Begin { xid, committed_at }
             }
             b'C' => {
                 let (_flags, _start) = (body.u8()?, body.u64()?);
                 Self::Commit { end: Lsn(body.u64()?) }
             }
             b'R' => {
-                let oid = body.u32()?;
-                let (_schema, _name, _identity) = (body.name()?, body.name()?, body.u8()?);
+                let (oid, schema, name) =
+                    (body.u32()?, body.name()?.to_owned(), body.name()?.to_owned());
+                let (logs_whole_rows, partitions) = (body.u8()? == b'f', Vec::new());
                 let columns = (0..body.u16()?).map(|_| column(body)).collect::<Result<_, _>>()?;
-                Self::Relation { oid, columns }
+                Self::Relation(Announcement {
+                    oid,
+                    schema,
+                    name,
+                    logs_whole_rows,
+                    columns,
+                    partitions,
+                })
             }
             b'I' | b'U' | b'D' => {
-                let (oid, mut old, mut new) = (body.u32()?, None, None);
+                let (oid, mut old, mut new, mut is_old_whole) = (body.u32()?, None, None, false);
                 while !body.0.is_empty() {
-                    let side = if body.u8()? == b'N' { &mut new } else { &mut old };
-                    *side = Some(tuple(body)?);
+                    let mark = body.u8()?;
+                    is_old_whole |= mark == b'O';
+                    *(if mark == b'N' { &mut new } else { &mut old }) = Some(tuple(body, is_cut)?);
                 }
-                Self::Row { oid, old, new }
+                if kind != b'D' {
+                    new.get_or_insert_default();
+                }
+                Self::Row { oid, old, new, is_old_whole, is_update: kind == b'U' }
             }
             b'T' => {
                 let (count, _options) = (body.u32()?, body.u8()?);
@@ -98,21 +123,33 @@ impl<'a> Message<'a> {
     }
 }
 
-fn column<'a>(body: &mut Body<'a>) -> Result<SentColumn<'a>, Failure> {
-    let (flags, name, type_oid, _modifier) = (body.u8()?, body.name()?, body.u32()?, body.u32()?);
-    Ok(SentColumn { name, type_oid, identifies: flags & 1 == 1 })
+fn column(body: &mut Body<'_>) -> Result<SentColumn, Failure> {
+    let (flags, name, ty) =
+        (body.u8()?, body.name()?.to_owned(), (body.u32()?, body.u32()?.cast_signed()));
+    Ok(SentColumn { name, ty, identifies: flags & 1 == 1 })
 }
 
-fn tuple<'a>(body: &mut Body<'a>) -> Result<Tuple<'a>, Failure> {
+fn tuple<'a>(body: &mut Body<'a>, is_cut: bool) -> Result<Tuple<'a>, Failure> {
     let count = body.u16()?;
     let mut values = Vec::with_capacity(count.into());
     for _ in 0..count {
-        values.push(match body.u8()? {
-            b'n' => Value::Null,
-            b'u' => Value::Unchanged,
-            b't' => body.value()?.map_or(Value::Null, Value::Text),
-            _ => return Err(malformed("a value that is not text")),
-        });
+        match value(body) {
+            Ok(value) => values.push(value),
+            Err(_) if is_cut => {
+                body.0 = &[];
+                break;
+            }
+            Err(failure) => return Err(failure),
+        }
     }
     Ok(values)
+}
+
+fn value<'a>(body: &mut Body<'a>) -> Result<Value<'a>, Failure> {
+    match body.u8()? {
+        b'n' => Ok(Value::Null),
+        b'u' => Ok(Value::Unchanged),
+        b't' => Ok(body.value()?.map_or(Value::Null, Value::Text)),
+        _ => Err(malformed("a value that is not text")),
+    }
 }

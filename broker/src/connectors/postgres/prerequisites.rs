@@ -1,22 +1,21 @@
 //! What logical replication needs of the server, the role and the tables. Each refusal gives the
 //! statement that ends it, and all of them come at once.
 
-use std::collections::HashSet;
-
-use erstwhile_schemas::SourceTable;
 use serde::Deserialize;
 
-use super::catalog::{self, Part, Relation, column_list};
+use super::catalog::{self, Relation, oid_of};
 use super::connection::Connection;
-use super::publication::Publication;
-use crate::sources::{Failure, Link};
+use super::keys;
+use super::publication::{self, Publication};
+use crate::ingest::{Context, Failure, Ingest};
 
 /// The first that can publish a partitioned table under its own name.
 const MIN_VERSION: u32 = 13;
+/// The first that can publish stored generated columns.
+pub const GENERATED_VERSION: u32 = 18;
 
 const SERVER: &str = "
-    SELECT current_setting('server_version_num')::int / 10000 AS version,
-      current_setting('wal_level') AS wal_level,
+    SELECT current_setting('wal_level') AS wal_level,
       pg_is_in_recovery() AS is_standby,
       quote_ident(rolname) AS role,
       rolsuper OR rolreplication OR EXISTS (
@@ -27,7 +26,6 @@ const SERVER: &str = "
 
 #[derive(Deserialize)]
 struct Facts {
-    version: u32,
     wal_level: String,
     is_standby: bool,
     role: String,
@@ -35,65 +33,115 @@ struct Facts {
     can_create: bool,
 }
 
-/// A server that passed.
-pub struct Checked {
-    /// In the source's order.
-    pub tables: Vec<CheckedTable>,
-    pub publication: String,
-    /// What has yet to be run to make the publication whole.
-    pub statement: Option<String>,
-}
-
-pub struct CheckedTable {
-    /// In the source's names.
-    pub key: Vec<String>,
-    /// No two rows have the same key, even within a transaction.
-    pub is_key_enforced: bool,
-    /// Their oids, if it is partitioned.
-    pub partitions: Option<HashSet<u32>>,
-}
-
-impl CheckedTable {
-    fn new(relation: &Relation, key: Vec<String>) -> Self {
-        let mut immediate = relation.unique_keys.iter().filter(|unique| !unique.is_deferrable);
-        let is_key_enforced =
-            immediate.any(|unique| unique.columns.iter().all(|name| key.contains(name)));
-        let oids = || relation.parts.iter().map(|part| part.oid).collect();
-        Self { key, is_key_enforced, partitions: (relation.kind == 'p').then(oids) }
-    }
-}
-
-/// It changes nothing.
-pub async fn check(link: &Link, connection: &mut Connection) -> Result<Checked, Failure> {
-    let facts = connection.select::<Facts>(SERVER).await?.pop();
-    let facts = facts.ok_or_else(|| Failure::retry("the role is gone from the server"))?;
-    if facts.version < MIN_VERSION {
+/// Gives the publication to use, which is not there yet if its oid is 0. It changes nothing.
+///
+/// `with_tables` refuses a table that the settings name and that cannot be followed, unless it has a
+/// copy already. Without it, what is wrong with a table is left to that table's state.
+pub async fn check(
+    context: &Context,
+    connection: &mut Connection,
+    with_tables: bool,
+) -> Result<Publication, Failure> {
+    let version = connection.version;
+    if version < MIN_VERSION {
         return Err(Failure::fixable(format!(
-            "the server is PostgreSQL {}, and replication needs {MIN_VERSION} or later",
-            facts.version
+            "the server is PostgreSQL {version}, and replication needs {MIN_VERSION} or later"
         )));
     }
-    let mut faults = server_faults(&facts);
-    let relations = catalog::describe(connection, link.tables()).await?;
-    let mut tables = Vec::new();
-    for (place, (relation, table)) in relations.iter().zip(link.tables()).enumerate() {
-        faults.extend(relation.missing_grants());
-        faults.extend(overlap(relation, &relations[..place]));
-        faults.extend(generated_identity(relation, facts.version));
-        match stream_key(relation, table) {
-            Ok(key) => tables.push(CheckedTable::new(relation, key)),
-            Err(fault) => faults.push(fault),
+    let facts = connection.select::<Facts>(SERVER).await?.pop();
+    let facts = facts.ok_or_else(|| Failure::retry("the role is gone from the server"))?;
+    let (mut faults, found) =
+        (server_faults(&facts), Publication::find(context, connection).await?);
+    faults.extend(found.as_ref().and_then(Publication::fault));
+    if let Some(found) = found.as_ref().filter(|_| !with_tables) {
+        return refuse(faults).map(|()| found.clone());
+    }
+
+    let ((listing, _), made) = (catalog::list(connection, 0).await?, context.made_copies()?);
+    let mut named = Vec::new();
+    for table in context.settings().tables.iter().filter(|table| !table.is_pattern()) {
+        let is_new =
+            with_tables && !made.iter().any(|copy| copy.name().eq_ignore_ascii_case(&table.to));
+        match listing.find(&table.from) {
+            Some(place) => named.push((table, oid_of(listing.tables[place].id), is_new)),
+            None if is_new => faults.push(format!(
+                "the database has no table {:?}; check its name and its schema",
+                table.from
+            )),
+            None => {}
         }
     }
-    let can_publish = facts.can_create && relations.iter().all(|relation| relation.is_owned);
-    let plan = Publication::plan(link, connection, &relations, can_publish).await?;
-    faults.extend(plan.faults);
-    refuse(faults)?;
-    Ok(Checked { tables, publication: plan.name, statement: plan.statement })
+    let matched = Ingest::matches(context.settings(), &listing)
+        .into_iter()
+        .map(|at| oid_of(listing.tables[at].id));
+    let oids: Vec<_> = named.iter().map(|it| it.1).chain(matched).collect();
+    let relations =
+        catalog::describe(connection, &oids, found.as_ref().map_or(0, |it| it.oid)).await?;
+    let named: Vec<_> = named
+        .into_iter()
+        .filter_map(|(table, oid, is_new)| {
+            Some((table, relations.iter().find(|it| it.oid == oid)?, is_new))
+        })
+        .collect();
+    let owns_enough = named.iter().all(|it| it.1.is_owned)
+        && (relations.is_empty() || relations.iter().any(|it| it.is_owned));
+    let publication = found
+        .unwrap_or_else(|| Publication::planned(context, version, facts.can_create && owns_enough));
+
+    let mut unpublished = Vec::new();
+    for (place, &(table, relation, is_new)) in named.iter().enumerate() {
+        if is_new {
+            faults.extend(relation.missing_grants());
+            let others = named.iter().enumerate().filter(|(at, other)| *at < place || !other.2);
+            faults.extend(others.filter_map(|(_, other)| overlap(other.1, relation)).take(1));
+            faults.extend(followed_key(relation, &table.key, None, &publication).err());
+            unpublished.extend(
+                Some(relation).filter(|it| it.membership.is_none() && !publication.can_add(it)),
+            );
+        }
+    }
+    if publication.oid == 0 && !publication.is_own {
+        let is_fit = |it: &&Relation| {
+            named.iter().any(|named| named.1.oid == it.oid)
+                || followed_key(it, &[], None, &publication).is_ok()
+        };
+        faults.push(publication::ask_owner(&publication.create(relations.iter().filter(is_fit))));
+    } else if !unpublished.is_empty() {
+        faults.push(publication::ask_owner(&publication.add(unpublished)));
+    }
+    refuse(faults).map(|()| publication)
 }
 
 pub fn refuse(faults: Vec<String>) -> Result<(), Failure> {
     if faults.is_empty() { Ok(()) } else { Err(Failure::fixable(faults.join("\n"))) }
+}
+
+/// The key by which the publication can send the table, or why it cannot.
+pub fn followed_key(
+    relation: &Relation,
+    named: &[String],
+    in_use: Option<&[u16]>,
+    publication: &Publication,
+) -> Result<Vec<u16>, String> {
+    let (key, name) = (keys::choose(relation, named, in_use)?, &relation.name);
+    let mut left_out = relation.columns().filter(|column| !publication.sends(column)).peekable();
+    // From version 18, publishing such a table makes its updates fail.
+    if let Some(part) = relation.parts.iter().find(|part| part.logs_whole_rows)
+        && publication.server_version >= GENERATED_VERSION
+        && left_out.peek().is_some()
+    {
+        let name = &part.name;
+        return Err(format!(
+            "{name} has REPLICA IDENTITY FULL, and generated columns that are not published; give \
+             it a primary key, and run: ALTER TABLE {name} REPLICA IDENTITY DEFAULT;"
+        ));
+    }
+    if left_out.any(|column| key.contains(&column.number)) {
+        return Err(format!(
+            "{name} has a generated column in its key, which the log lacks; use the kind scan"
+        ));
+    }
+    publication.table_fault(relation).map_or(Ok(key), Err)
 }
 
 fn server_faults(facts: &Facts) -> Vec<String> {
@@ -115,73 +163,8 @@ fn server_faults(facts: &Facts) -> Vec<String> {
 }
 
 /// The log gives each change under one name.
-fn overlap(relation: &Relation, earlier: &[Relation]) -> Option<String> {
+fn overlap(one: &Relation, other: &Relation) -> Option<String> {
     let holds = |a: &Relation, b: &Relation| a.oid == b.oid || b.ancestors.contains(&a.oid);
-    let other = earlier.iter().find(|other| holds(other, relation) || holds(relation, other))?;
-    Some(format!("{} and {} share their rows; list only one of them", other.name, relation.name))
-}
-
-/// From version 18, publishing such a table makes its updates fail.
-fn generated_identity(relation: &Relation, version: u32) -> Option<String> {
-    let generates = relation.columns.iter().any(|column| column.is_generated);
-    let part = relation.parts.iter().find(|part| part.logs_whole_rows);
-    let name = &part.filter(|_| generates && version >= 18)?.name;
-    Some(format!(
-        "{name} has generated columns and REPLICA IDENTITY FULL; give it a primary key, and run: \
-         ALTER TABLE {name} REPLICA IDENTITY DEFAULT;"
-    ))
-}
-
-/// The key by which the table is followed. The log must give it for each updated or deleted row:
-/// PostgreSQL refuses those statements on a published table that has no replica identity.
-pub fn stream_key(relation: &Relation, table: &SourceTable) -> Result<Vec<String>, String> {
-    let name = &relation.name;
-    if !matches!(relation.kind, 'r' | 'p') {
-        return Err(format!("{name} is not a table, so it is not logged; use the kind scan"));
-    }
-    if let Some(Part { name, .. }) = relation.parts.iter().find(|part| !part.is_logged) {
-        return Err(format!(
-            "{name} is not logged; use the kind scan, or run: ALTER TABLE {name} SET LOGGED;"
-        ));
-    }
-    let primary = relation.unique_keys.iter().find(|key| key.is_primary);
-    // A new partition inherits the primary key, and no other replica identity.
-    if relation.kind == 'p' && primary.is_none_or(|key| key.is_deferrable) {
-        return Err(format!(
-            "{name} is partitioned, so it needs a primary key that is not DEFERRABLE; with its \
-             key's columns, run: ALTER TABLE {name} ADD PRIMARY KEY (...);"
-        ));
-    }
-    let candidates = match table.key.is_empty() {
-        true => {
-            let immediate = relation.unique_keys.iter().filter(|key| !key.is_deferrable);
-            immediate.map(|key| key.columns.clone()).collect()
-        }
-        false => vec![relation.named_key(&table.key)?],
-    };
-    let misfit = |key: &[String]| relation.parts.iter().find(|part| !is_logged_by(key, part));
-    let Some(key) = candidates.iter().find(|key| misfit(key).is_none()).or(candidates.first())
-    else {
-        return Err(format!(
-            "{name} has no primary key, or a DEFERRABLE one; with its key's columns, run: \
-             ALTER TABLE {name} ADD PRIMARY KEY (...); or name them in the table's \"key\" (--key)"
-        ));
-    };
-    if relation.columns.iter().any(|column| column.is_generated && key.contains(&column.name)) {
-        return Err(format!("{name} has a generated column in its key; use the kind scan"));
-    }
-    let Some(Part { name: part, .. }) = misfit(key) else { return Ok(key.clone()) };
-    let is_primary =
-        primary.is_some_and(|primary| !primary.is_deferrable && primary.columns == *key);
-    Err(format!(
-        "the log does not name the rows of {part} by ({}); run: ALTER TABLE {part} REPLICA \
-         IDENTITY {};",
-        column_list(key),
-        if is_primary { "DEFAULT" } else { "FULL" }
-    ))
-}
-
-fn is_logged_by(key: &[String], part: &Part) -> bool {
-    part.logs_whole_rows
-        || (key.len() == part.identity.len() && key.iter().all(|name| part.identity.contains(name)))
+    (holds(one, other) || holds(other, one))
+        .then(|| format!("{} and {} share their rows; list only one of them", one.name, other.name))
 }

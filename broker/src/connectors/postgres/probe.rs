@@ -1,67 +1,136 @@
-//! A look at the server from outside the stream: how far its log goes, and what its tables are.
+//! Looks at the server from outside the stream: how far its log goes, and what its tables are.
+//!
+//! DDL is not in the stream, so the catalog is looked at about once a second. That costs one short
+//! query while nothing changes, and otherwise only the tables that have changed are described again.
+
+use std::collections::HashMap;
+use std::rc::Rc;
 
 use erstwhile_schemas::Time;
+use tokio::time::Instant;
 
-use super::catalog;
+use super::catalog::{self, Relation, oid_of};
 use super::connection::Connection;
-use super::error::malformed;
-use super::progress::{Basis, Copied};
 use super::publication::Publication;
-use super::slot::Lsn;
-use crate::sources::sink::Sink;
-use crate::sources::{Failure, Link};
+use super::types::Types;
+use super::visibility::{MOMENT, Moment};
+use crate::ingest::{Context, Failure, Ingest, Listing};
 
-/// The stream has only what is flushed. An asynchronous commit is visible before that, by at most
-/// three rounds of the log's writer, so those are allowed for while anything waits to be flushed.
-/// At the start of an empty page, the insert position is past a header of up to 40 bytes.
-const LOG_END: &str = "
-    SELECT flushed, CASE WHEN pg_current_wal_insert_lsn() - flushed
-      <= 40 * ((flushed - '0/0') % current_setting('wal_block_size')::int = 0)::int THEN 0 ELSE
-      3 * extract(epoch FROM current_setting('wal_writer_delay')::interval) * 1e6 END::int8
-    FROM pg_current_wal_flush_lsn() flushed";
-
-pub struct Probe {
-    /// Every commit that was visible at `time` lies before `lsn`.
-    pub time: Time,
-    pub lsn: Lsn,
-    publication: Option<String>,
-    /// For each of the source's tables.
-    tables: Vec<Option<Copied>>,
+/// The catalog at one moment.
+pub struct Catalog {
+    stamp: String,
+    shared_stamp: String,
+    pub listing: Listing,
+    /// Its oid is 0 if it is gone.
+    pub publication: Publication,
+    /// The tables that a copy might follow, by oid.
+    tables: HashMap<u32, Rc<Described>>,
 }
 
-impl Probe {
-    pub async fn take(
-        link: &Link,
-        connection: &mut Connection,
-        publication: &str,
-    ) -> Result<Self, Failure> {
-        let now = link.broker().store.clock.now();
-        let [lsn, doubt] = connection.one(LOG_END).await?;
-        let doubt_micros: u32 =
-            doubt.parse().map_err(|_| malformed("a delay that is no number"))?;
-        let publication = Publication::find(connection, publication).await?;
-        let relations = catalog::look_up(connection, link.tables()).await?;
-        let copied =
-            |relation: &Option<_>| Some(Copied::of(relation.as_ref()?, publication.as_ref()?));
-        Ok(Self {
-            time: Time::from_unix_micros(now.unix_micros() - i64::from(doubt_micros)),
-            lsn: Lsn::parse(&lsn)?,
-            tables: relations.iter().map(copied).collect(),
-            publication: publication.map(|publication| publication.version),
-        })
+pub struct Described {
+    pub relation: Relation,
+    /// It changes with any DDL that bears on the table.
+    pub stamp: String,
+}
+
+#[derive(Clone)]
+pub struct Probe {
+    /// By our clock, before it was taken.
+    pub time: Time,
+    pub began: Instant,
+    pub moment: Moment,
+    pub catalog: Rc<Catalog>,
+}
+
+pub struct Prober {
+    pub connection: Connection,
+    pub types: Types,
+    /// What is added to an oid to make a table's id.
+    id_base: u64,
+    /// The last probe's snapshot as text, and its catalog.
+    last: Option<(String, Rc<Catalog>)>,
+}
+
+impl Catalog {
+    pub fn table(&self, oid: u32) -> Option<&Rc<Described>> {
+        self.tables.get(&oid)
     }
 
-    pub fn has_publication_of(&self, basis: &Basis) -> bool {
-        self.publication.as_ref() == Some(&basis.publication)
+    pub fn stamp_of(&self, oid: u32) -> Option<&str> {
+        self.table(oid).map(|table| &*table.stamp)
+    }
+}
+
+impl Prober {
+    pub fn new(connection: Connection, id_base: u64) -> Self {
+        Self { connection, types: Types::default(), id_base, last: None }
     }
 
-    /// The places of the tables that only reading them whole can make equal to the source's.
-    pub fn stale_tables(&self, link: &Link, sink: &Sink, basis: &Basis) -> Vec<usize> {
-        let is_stale = |&place: &usize| {
-            let to = &link.tables()[place].to;
-            basis.tables.get(to).is_none_or(|then| self.tables[place].as_ref() != Some(then))
-                || !sink.target(to).is_ok_and(|target| !sink.needs_diff(&target))
+    pub async fn take(&mut self, context: &Context, ingest: &Ingest) -> Result<Probe, Failure> {
+        let (time, began) = (context.now(), Instant::now());
+        let (mut snapshot, mut moment, stamp) = self.look().await?;
+        let catalog = match self.last.clone().filter(|(_, catalog)| catalog.stamp == stamp) {
+            Some((_, catalog)) => catalog,
+            None => {
+                self.connection.query("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+                let stamp;
+                (snapshot, moment, stamp) = self.look().await?;
+                let catalog = self.read_catalog(context, ingest, stamp).await?;
+                self.connection.query("COMMIT").await?;
+                Rc::new(catalog)
+            }
         };
-        (0..self.tables.len()).filter(is_stale).collect()
+        self.last = Some((snapshot, catalog.clone()));
+        Ok(Probe { time, began, moment, catalog })
+    }
+
+    async fn look(&mut self) -> Result<(String, Moment, String), Failure> {
+        let mut stamp = catalog::catalog_stamp(self.connection.version);
+        if let Some((snapshot, catalog)) = &self.last {
+            // No transaction has ended since, so no DDL has.
+            stamp = format!(
+                "CASE pg_current_snapshot()::text WHEN '{snapshot}' THEN '{}' ELSE\n{stamp} END",
+                catalog.stamp
+            );
+        }
+        let [snapshot, lsn, flushed, millis, stamp] =
+            self.connection.one(&format!("SELECT {MOMENT},\n{stamp}")).await?;
+        Ok((snapshot.clone(), Moment::parse([snapshot, lsn, flushed, millis])?, stamp))
+    }
+
+    async fn read_catalog(
+        &mut self,
+        context: &Context,
+        ingest: &Ingest,
+        stamp: String,
+    ) -> Result<Catalog, Failure> {
+        let (connection, last) =
+            (&mut self.connection, self.last.as_ref().map(|(_, catalog)| catalog));
+        let [shared_stamp] = connection
+            .one(&format!("SELECT\n{}", catalog::shared_stamp(connection.version)))
+            .await?;
+        if last.is_none_or(|last| last.shared_stamp != shared_stamp) {
+            self.types = Types::default();
+        }
+        let publication = Publication::find(context, connection).await?.unwrap_or_default();
+        let (listing, stamps) = catalog::list(connection, self.id_base).await?;
+        let (mut tables, mut changed) = (HashMap::new(), HashMap::new());
+        for place in ingest.candidates(&listing) {
+            let (oid, stamp) =
+                (oid_of(listing.tables[place].id), format!("{}{shared_stamp}", stamps[place]));
+            match last.and_then(|last| last.table(oid)).filter(|table| table.stamp == stamp) {
+                Some(table) => _ = tables.insert(oid, table.clone()),
+                None => _ = changed.insert(oid, stamp),
+            }
+        }
+        let oids: Vec<_> = changed.keys().copied().collect();
+        for relation in catalog::describe(connection, &oids, publication.oid).await? {
+            let stamp = changed.remove(&relation.oid).unwrap_or_default();
+            tables.insert(relation.oid, Rc::new(Described { relation, stamp }));
+        }
+        self.types
+            .learn(connection, tables.values().flat_map(|it| it.relation.columns().map(|it| it.ty)))
+            .await?;
+        Ok(Catalog { stamp, shared_stamp, listing, publication, tables })
     }
 }

@@ -1,168 +1,171 @@
 //! The publication, which tells the server which tables to send.
 //!
-//! A role that may do so gets one of its own, named as its slot is. Otherwise an administrator
-//! makes `erstwhile_NAME`, which is never altered or dropped from here.
+//! A role that may do so gets one of its own, named as its slot is, which the broker keeps to the
+//! tables that it can follow. Otherwise an administrator makes `erstwhile_NAME`, which is never
+//! altered or dropped from here.
 
-use std::collections::HashMap;
-
-use postgres_protocol::escape::escape_literal;
 use serde::Deserialize;
 
-use super::catalog::Relation;
+use super::catalog::{Attribute, Relation};
 use super::connection::Connection;
+use super::prerequisites::GENERATED_VERSION;
 use super::slot;
-use crate::sources::{Failure, Link};
+use crate::ingest::{Context, Failure};
 
 const MAX_NAME_BYTES: usize = 63;
-const OPTIONS: &str = "publish_via_partition_root = true";
+const SEND_ROOTS: &str = "publish_via_partition_root = true";
+const SEND_GENERATED: &str = "publish_generated_columns = stored";
 
-#[derive(Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 pub struct Publication {
-    /// It changes when the publication is made anew, or its options are set.
-    pub version: String,
-    /// By a table's oid, a number that changes if it leaves the publication and comes back.
-    pub members: HashMap<u32, u32>,
+    /// A lower-case word, which needs no quotes.
+    pub name: String,
+    pub is_own: bool,
+    /// 0 while it is only planned.
+    pub oid: u32,
+    /// It changes when its options are set.
+    pub written_by: u32,
+    pub server_version: u32,
+    /// The tables that it has by name: each one's oid, and its name for a statement.
+    pub listed: Vec<(u32, String)>,
+    sends_all_tables: bool,
     sends_every_change: bool,
     sends_roots: bool,
     sends_generated: bool,
 }
 
-/// The publication to use, and what it lacks.
-pub struct Plan {
-    pub name: String,
-    /// For the broker to run.
-    pub statement: Option<String>,
-    /// For an administrator to mend.
-    pub faults: Vec<String>,
+/// The name of the one that an administrator makes.
+fn given_name(context: &Context) -> String {
+    let mut name = format!("erstwhile_{}", slot::word(context.name()));
+    name.truncate(MAX_NAME_BYTES);
+    name
 }
 
-#[derive(Deserialize)]
-struct Published {
-    oid: u32,
-    is_filtered: bool,
+pub fn ask_owner(statement: &str) -> String {
+    format!("the tables must be published; as their owner, run: {statement}")
 }
 
 impl Publication {
-    pub async fn find(connection: &mut Connection, name: &str) -> Result<Option<Self>, Failure> {
+    /// The source's own if it is there, and else the administrator's.
+    pub async fn find(
+        context: &Context,
+        connection: &mut Connection,
+    ) -> Result<Option<Self>, Failure> {
+        let (own, given, version) = (slot::name(context), given_name(context), connection.version);
         let sql = format!(
-            "SELECT format('%s/%s', p.oid, p.xmin) AS version,
-               (SELECT coalesce(json_object_agg(prrelid::int8, r.oid::int8), '{{}}')
-                FROM pg_publication_rel r WHERE prpubid = p.oid) AS members,
+            "SELECT pubname AS name, pubname = '{own}' AS is_own, oid::int8, xmin::text::int8 AS written_by,
+               {version} AS server_version,
+               ARRAY(SELECT json_build_array(prrelid::int8, prrelid::regclass::text)
+                 FROM pg_publication_rel WHERE prpubid = p.oid) AS listed,
+               puballtables AS sends_all_tables,
                pubinsert AND pubupdate AND pubdelete AND pubtruncate AS sends_every_change,
                pubviaroot AS sends_roots,
                to_jsonb(p) @> '{{\"pubgencols\": \"s\"}}' AS sends_generated
-             FROM pg_publication p WHERE pubname = {}",
-            escape_literal(name)
+             FROM pg_publication p WHERE pubname IN ('{own}', '{given}') ORDER BY is_own"
         );
         Ok(connection.select(&sql).await?.pop())
     }
 
-    pub async fn plan(
-        link: &Link,
-        connection: &mut Connection,
-        relations: &[Relation],
-        can_publish: bool,
-    ) -> Result<Plan, Failure> {
-        // Both names are lower-case words, which need no quotes.
-        let (own, mut given) = (slot::name(link), format!("erstwhile_{}", slot::word(link.name())));
-        given.truncate(MAX_NAME_BYTES);
-        let (name, found) = match Self::find(connection, &own).await? {
-            Some(found) => (own.clone(), Some(found)),
-            None => match Self::find(connection, &given).await? {
-                None if can_publish => (own.clone(), None),
-                found => (given, found),
-            },
-        };
-        let mut faults = Vec::new();
-        let statement = match found {
-            None => {
-                let tables = table_list(relations.iter());
-                Some(format!("CREATE PUBLICATION {name} FOR TABLE {tables} WITH ({OPTIONS});"))
-            }
-            Some(found) => {
-                let published = published(connection, &name).await?;
-                faults = found.faults(&name, relations, &published);
-                let is_missing = |table: &&Relation| {
-                    !found.members.contains_key(&table.oid) && !published.contains_key(&table.oid)
-                };
-                let missing = table_list(relations.iter().filter(is_missing));
-                (!missing.is_empty())
-                    .then(|| format!("ALTER PUBLICATION {name} ADD TABLE {missing};"))
-            }
-        };
-        if name == own && can_publish {
-            return Ok(Plan { name, statement, faults });
+    /// The one that [`Self::create`] would make.
+    pub fn planned(context: &Context, server_version: u32, is_own: bool) -> Self {
+        Self {
+            name: if is_own { slot::name(context) } else { given_name(context) },
+            is_own,
+            server_version,
+            sends_every_change: true,
+            sends_roots: true,
+            sends_generated: server_version >= GENERATED_VERSION,
+            ..Self::default()
         }
-        faults.extend(statement.map(|statement| {
-            format!("the tables must be published; as their owner, run: {statement}")
-        }));
-        Ok(Plan { name, statement: None, faults })
     }
 
-    fn faults(
-        &self,
-        name: &str,
-        relations: &[Relation],
-        published: &HashMap<u32, bool>,
-    ) -> Vec<String> {
-        let mut options = Vec::new();
-        if !self.sends_every_change {
-            options.push("publish = 'insert, update, delete, truncate'");
+    pub fn create<'r>(&self, tables: impl IntoIterator<Item = &'r Relation>) -> String {
+        let tables = Some(table_list(tables)).filter(|list| !list.is_empty());
+        let tables = tables.map(|list| format!(" FOR TABLE {list}")).unwrap_or_default();
+        let generated =
+            if self.sends_generated { format!(", {SEND_GENERATED}") } else { String::new() };
+        format!("CREATE PUBLICATION {}{tables} WITH ({SEND_ROOTS}{generated});", self.name)
+    }
+
+    pub fn add<'r>(&self, tables: impl IntoIterator<Item = &'r Relation>) -> String {
+        format!("ALTER PUBLICATION {} ADD TABLE {};", self.name, table_list(tables))
+    }
+
+    pub fn remove(&self, table: &str) -> String {
+        format!("ALTER PUBLICATION {} DROP TABLE ONLY {table};", self.name)
+    }
+
+    /// The statement that has it send stored generated columns, if it could and does not.
+    pub fn send_generated(&self) -> Option<String> {
+        (self.server_version >= GENERATED_VERSION && !self.sends_generated)
+            .then(|| format!("ALTER PUBLICATION {} SET ({SEND_GENERATED});", self.name))
+    }
+
+    /// Whether the broker may publish the table by itself.
+    pub fn can_add(&self, relation: &Relation) -> bool {
+        self.is_own && relation.is_owned
+    }
+
+    /// Whether the log has the column.
+    pub fn sends(&self, column: &Attribute) -> bool {
+        column.generated.is_empty() || (column.generated == "s" && self.sends_generated)
+    }
+
+    /// Why it will do for no table, if so.
+    pub fn fault(&self) -> Option<String> {
+        (!self.sends_every_change).then(|| self.set("publish = 'insert, update, delete, truncate'"))
+    }
+
+    /// Why it will not do for this one, if so.
+    pub fn table_fault(&self, relation: &Relation) -> Option<String> {
+        let (name, table) = (&self.name, &relation.name);
+        let is_listed = |oid: &u32| self.listed.iter().any(|(listed, _)| listed == oid);
+        if relation.kind == 'p' && !self.sends_roots {
+            Some(self.set(SEND_ROOTS))
+        } else if relation.is_filtered {
+            let (remove, add) = (self.remove(table), self.add([relation]));
+            Some(format!(
+                "the publication {name} leaves out rows or columns of {table}; run: {remove} {add}"
+            ))
+        } else if self.sends_roots
+            && relation.ancestors.iter().any(|oid| self.sends_all_tables || is_listed(oid))
+        {
+            Some(format!(
+                "the publication {name} sends {table} as part of its partitioned table; list that table instead"
+            ))
+        } else {
+            None
         }
-        if !self.sends_roots && relations.iter().any(|relation| relation.kind == 'p') {
-            options.push(OPTIONS);
-        }
-        if self.sends_generated {
-            options.push("publish_generated_columns = none");
-        }
-        let mut faults = Vec::new();
-        if !options.is_empty() {
-            faults.push(format!(
-                "the publication {name} does not send the changes that are needed; run: \
-                 ALTER PUBLICATION {name} SET ({});",
-                options.join(", ")
-            ));
-        }
-        for relation in relations {
-            let table = relation.only();
-            if published.get(&relation.oid) == Some(&true) {
-                faults.push(format!(
-                    "the publication {name} leaves out rows or columns of {}; run: ALTER \
-                     PUBLICATION {name} DROP TABLE {table}; ALTER PUBLICATION {name} ADD TABLE {table};",
-                    relation.name
-                ));
-            }
-            let is_published = |oid| published.contains_key(oid);
-            if self.sends_roots && relation.ancestors.iter().any(is_published) {
-                faults.push(format!(
-                    "the publication {name} sends {} as part of its partitioned table; list that \
-                     table instead",
-                    relation.name
-                ));
-            }
-        }
-        faults
+    }
+
+    /// What the source's status says of the columns that the log lacks.
+    pub fn warnings(&self, relation: &Relation) -> Vec<String> {
+        let warning = |column: &Attribute| {
+            let why = match self.send_generated() {
+                _ if column.generated == "v" => {
+                    "PostgreSQL does not log a virtual one; a scan has it".to_owned()
+                }
+                Some(statement) => format!("the publication does not send it; run: {statement}"),
+                None => format!(
+                    "PostgreSQL publishes those from version {GENERATED_VERSION} on; a scan has it"
+                ),
+            };
+            format!(
+                "the generated column {} of {} is left out, because {why}",
+                column.name, relation.name
+            )
+        };
+        relation.columns().filter(|column| !self.sends(column)).map(warning).collect()
+    }
+
+    fn set(&self, option: &str) -> String {
+        let name = &self.name;
+        format!(
+            "the publication {name} does not send the changes that are needed; run: ALTER PUBLICATION {name} SET ({option});"
+        )
     }
 }
 
-/// The oids of the tables that it sends, each with whether that is only in part.
-async fn published(connection: &mut Connection, name: &str) -> Result<HashMap<u32, bool>, Failure> {
-    // The filters came with version 15, so they are looked for by name.
-    let sql = format!(
-        "SELECT c.oid::int8,
-           coalesce(to_jsonb(m) ->> 'prqual', to_jsonb(m) ->> 'prattrs') IS NOT NULL AS is_filtered
-         FROM pg_publication_tables t
-         JOIN pg_publication p USING (pubname)
-         JOIN pg_namespace n ON n.nspname = t.schemaname
-         JOIN pg_class c ON c.relnamespace = n.oid AND c.relname = t.tablename
-         LEFT JOIN pg_publication_rel m ON m.prpubid = p.oid AND m.prrelid = c.oid
-         WHERE pubname = {}",
-        escape_literal(name)
-    );
-    let tables = connection.select::<Published>(&sql).await?;
-    Ok(tables.into_iter().map(|table| (table.oid, table.is_filtered)).collect())
-}
-
-fn table_list<'a>(relations: impl Iterator<Item = &'a Relation>) -> String {
-    relations.map(Relation::only).collect::<Vec<_>>().join(", ")
+fn table_list<'r>(tables: impl IntoIterator<Item = &'r Relation>) -> String {
+    tables.into_iter().map(Relation::only).collect::<Vec<_>>().join(", ")
 }

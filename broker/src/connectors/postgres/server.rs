@@ -7,7 +7,7 @@ use native_tls::{Certificate, TlsConnector};
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use crate::sources::Failure;
+use crate::ingest::Failure;
 
 const DEFAULT_PORT: u16 = 5432;
 const DEFAULT_CONNECT_SECONDS: u64 = 10;
@@ -32,7 +32,7 @@ pub enum Binding {
     Require,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Server {
     pub host: String,
     pub port: u16,

@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
-use super::connection::Connection;
+use super::connection::{Connection, Dialer};
 use super::error::{OBJECT_IN_USE, UNDEFINED_OBJECT, malformed};
-use crate::sources::{Failure, Link};
+use crate::ingest::{Context, Failure};
 
 /// How much of the source's name fits beside the two ids.
 const NAME_CHARS: usize = 18;
@@ -39,9 +39,9 @@ impl fmt::Display for Lsn {
 }
 
 /// No other source has it, in this broker or another, and it outlasts a restore. It needs no quotes.
-pub fn name(link: &Link) -> String {
-    let (source, store) = (word(link.name()), link.broker().store.id());
-    format!("erstwhile_{source:.NAME_CHARS$}_{store:x}_{:x}", link.id())
+pub fn name(context: &Context) -> String {
+    let (source, (store, id)) = (word(context.name()), context.ids());
+    format!("erstwhile_{source:.NAME_CHARS$}_{store:x}_{id:x}")
 }
 
 /// A source's name in the characters that a slot's may have.
@@ -58,8 +58,11 @@ pub struct Slot {
 
 impl Slot {
     /// The source's slot, once no session uses it.
-    pub async fn find(link: &Link, connection: &mut Connection) -> Result<Option<Self>, Failure> {
-        let (name, deadline) = (name(link), Instant::now() + RELEASE_PATIENCE);
+    pub async fn find(
+        context: &Context,
+        connection: &mut Connection,
+    ) -> Result<Option<Self>, Failure> {
+        let (name, deadline) = (name(context), Instant::now() + RELEASE_PATIENCE);
         let sql = format!(
             "SELECT active_pid AS user, confirmed_flush_lsn AS confirmed,
                (wal_status = 'lost' OR to_jsonb(s) ->> 'invalidation_reason' IS NOT NULL
@@ -91,12 +94,12 @@ impl Slot {
 }
 
 /// Refuses a server with no room for another slot, unless the source has its own already.
-pub async fn check_room(link: &Link, connection: &mut Connection) -> Result<(), Failure> {
+pub async fn check_room(context: &Context, connection: &mut Connection) -> Result<(), Failure> {
     let sql = format!(
         "SELECT count(*) >= current_setting('max_replication_slots')::int
            AND count(*) FILTER (WHERE slot_name = '{}') = 0, count(*) + 10
          FROM pg_replication_slots",
-        name(link)
+        name(context)
     );
     match connection.one(&sql).await? {
         [is_full, more] if is_full == "t" => Err(Failure::fixable(format!(
@@ -107,37 +110,21 @@ pub async fn check_room(link: &Link, connection: &mut Connection) -> Result<(), 
     }
 }
 
-/// A snapshot that holds exactly the commits before `lsn`. It can be imported until this is closed.
-pub struct Export {
-    pub lsn: Lsn,
-    pub snapshot: String,
-    pub connection: Connection,
-}
-
-impl Export {
-    /// Creates the source's slot, which begins where the snapshot ends.
-    pub async fn with_slot(link: &Link) -> Result<Self, Failure> {
-        Self::create(link, &name(link)).await
-    }
-
-    /// Borrows a second slot, only to learn the snapshot's place in the log.
-    pub async fn passing(link: &Link) -> Result<Self, Failure> {
-        Self::create(link, &format!("erstwhile_resync_{:x} TEMPORARY", fastrand::u64(..))).await
-    }
-
-    async fn create(link: &Link, slot: &str) -> Result<Self, Failure> {
-        let mut connection = Connection::pinned(link, true).await?;
-        connection.query(&format!("SET lock_timeout = '{CREATE_LOCK_TIMEOUT}'")).await?;
-        connection.incoming.patience = CREATE_PATIENCE;
-        let command = format!("CREATE_REPLICATION_SLOT {slot} LOGICAL pgoutput EXPORT_SNAPSHOT");
-        let [_, lsn, snapshot] = connection.one(&command).await?;
-        Ok(Self { lsn: Lsn::parse(&lsn)?, snapshot, connection })
-    }
+/// Creates the source's slot, and tells where in the log it begins.
+pub async fn create(context: &Context, dialer: &Dialer) -> Result<Lsn, Failure> {
+    let mut connection = dialer.pinned(true).await?;
+    connection.query(&format!("SET lock_timeout = '{CREATE_LOCK_TIMEOUT}'")).await?;
+    connection.incoming.patience = CREATE_PATIENCE;
+    let command =
+        format!("CREATE_REPLICATION_SLOT {} LOGICAL pgoutput NOEXPORT_SNAPSHOT", name(context));
+    let [_, lsn] = connection.one(&command).await?;
+    connection.close().await;
+    Lsn::parse(&lsn)
 }
 
 /// Drops the source's slot if it is there, and ends a session that still holds it.
-pub async fn remove(link: &Link, connection: &mut Connection) -> Result<(), Failure> {
-    let (name, deadline) = (name(link), Instant::now() + RELEASE_PATIENCE);
+pub async fn remove(context: &Context, connection: &mut Connection) -> Result<(), Failure> {
+    let (name, deadline) = (name(context), Instant::now() + RELEASE_PATIENCE);
     let each =
         |call: &str| format!("SELECT {call} FROM pg_replication_slots WHERE slot_name = '{name}'");
     loop {

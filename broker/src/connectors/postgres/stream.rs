@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use postgres_protocol::message::frontend::CopyData;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::connection::Connection;
 use super::frames::{Incoming, Outgoing, PATIENCE, silent};
 use super::slot::{self, Lsn};
-use crate::sources::{Failure, Link};
+use crate::ingest::{Context, Failure};
 
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// The server writes each message by itself. Waking for each costs both sides more than the
@@ -34,7 +34,7 @@ pub struct Stream {
 impl Stream {
     /// Asks for the transactions that commit at or after `from`, which must be synced here.
     pub async fn start(
-        link: &Link,
+        context: &Context,
         mut connection: Connection,
         publication: &str,
         from: Lsn,
@@ -43,7 +43,7 @@ impl Stream {
         let command = format!(
             "START_REPLICATION SLOT {} LOGICAL {from} \
              (proto_version '1', publication_names '{publication}')",
-            slot::name(link)
+            slot::name(context)
         );
         connection.send(&command).await?;
         while connection.incoming.next().await?.0 != b'W' {}
@@ -59,26 +59,32 @@ impl Stream {
         self.confirmed.send_replace(synced);
     }
 
-    /// The next message, if it has arrived.
-    pub fn buffered(&mut self) -> Result<Option<Bytes>, Failure> {
+    /// Has the server say at once how far it has sent.
+    pub fn ask_position(&self) {
+        self.confirmed.send_modify(|_| {});
+    }
+
+    /// The next message, if it has arrived, with its whole size if it was cut short.
+    pub fn buffered(&mut self) -> Result<Option<(Bytes, Option<usize>)>, Failure> {
         match self.incoming.buffered()? {
-            Some((b'd', data)) => Ok(Some(data)),
+            Some((b'd', data)) => Ok(Some((data, self.incoming.cut_bytes))),
             Some(_) => Err(Failure::retry("PostgreSQL ended the stream, as it does to shut down")),
             None => Ok(None),
         }
     }
 
-    /// Waits for more, but not past `deadline`.
-    pub async fn wait(&mut self, deadline: Instant) -> Result<(), Failure> {
-        if self.was_small {
+    /// Waits for more, but not past `deadline`, or once `woken`.
+    pub async fn wait(&mut self, deadline: Instant, woken: &Notify) -> Result<(), Failure> {
+        if self.was_small && deadline > Instant::now() {
             sleep(GATHER).await;
         } else {
             tokio::task::yield_now().await;
         }
         let began = Instant::now();
-        match timeout_at(deadline, self.incoming.fill()).await {
-            Ok(read) => (self.was_small, self.silence) = (read? < SMALL_READ_BYTES, Duration::ZERO),
-            Err(_) => self.silence += began.elapsed(),
+        tokio::select! {
+            biased;
+            read = self.incoming.fill() => (self.was_small, self.silence) = (read? < SMALL_READ_BYTES, Duration::ZERO),
+            _ = timeout_at(deadline, woken.notified()) => (self.was_small, self.silence) = (false, self.silence + began.elapsed()),
         }
         if self.silence < PATIENCE { Ok(()) } else { Err(silent(PATIENCE)) }
     }

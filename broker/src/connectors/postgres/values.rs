@@ -1,8 +1,12 @@
-//! From PostgreSQL's text for a value to JSON. The snapshot and the stream both come through here.
+//! From PostgreSQL's text for a value to JSON. Reads, scans and the stream all come through here.
+//!
+//! An odd value, such as `NaN`, `infinity` or a year before 1, is a string as PostgreSQL prints it.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD as BASE64;
 use erstwhile_engine::Type;
+
+use super::error::malformed;
+use super::frames::Body;
+use crate::ingest::{Cell, Failure, Row, json};
 
 /// How values of a type are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +17,8 @@ pub enum Scalar {
     Float,
     Double,
     Number,
+    /// With the number of decimals that the server's currency has.
+    Money(u8),
     Binary,
     Date,
     Timestamp,
@@ -30,7 +36,7 @@ pub enum Form {
 
 impl Scalar {
     /// The oids of built-in types never change.
-    pub fn of(oid: u32) -> Self {
+    pub fn of(oid: u32, money_scale: u8) -> Self {
         match oid {
             16 => Self::Boolean,
             17 => Self::Binary,
@@ -39,6 +45,7 @@ impl Scalar {
             114 | 3802 => Self::Json,
             700 => Self::Float,
             701 => Self::Double,
+            790 => Self::Money(money_scale),
             1082 => Self::Date,
             1114 | 1184 => Self::Timestamp,
             1700 => Self::Number,
@@ -46,39 +53,33 @@ impl Scalar {
         }
     }
 
-    /// Appends `text`, and tells whether the usual type holds it. If not, it is a string.
-    fn write(self, out: &mut Vec<u8>, text: &str) -> bool {
-        let bytes = text.as_bytes();
-        let is_finite = || bytes.last().is_some_and(u8::is_ascii_digit);
+    fn write(self, out: &mut String, text: &str) {
+        let is_finite = || text.ends_with(|last: char| last.is_ascii_digit());
         match self {
-            Self::Boolean => out.extend_from_slice(if text == "t" { b"true" } else { b"false" }),
-            Self::Integer | Self::Long | Self::Json => out.extend_from_slice(bytes),
-            Self::Float | Self::Double | Self::Number if is_finite() => {
-                out.extend_from_slice(bytes)
-            }
-            Self::Float | Self::Double | Self::Text => string(out, text),
-            Self::Date if bytes.len() == "2026-12-25".len() => string(out, text),
-            Self::Binary => binary(out, bytes),
-            Self::Timestamp if timestamp(out, text) => {}
-            Self::Number | Self::Date | Self::Timestamp => {
-                string(out, text);
-                return false;
+            Self::Boolean => out.push_str(if text == "t" { "true" } else { "false" }),
+            Self::Integer | Self::Long => out.push_str(text),
+            Self::Json => out.push_str(text.trim_ascii()),
+            Self::Float | Self::Double | Self::Number if is_finite() => out.push_str(text),
+            Self::Money(scale) => money(out, text, scale.into()),
+            Self::Binary => binary(out, text.as_bytes()),
+            Self::Timestamp => timestamp(out, text),
+            Self::Float | Self::Double | Self::Number | Self::Date | Self::Text => {
+                json::text(out, text)
             }
         }
-        true
     }
 }
 
 impl Form {
-    /// The type of a column whose values are all usual.
-    pub fn usual_type(self) -> Type {
+    /// The type that its column has here.
+    pub fn ty(self) -> Type {
         match self {
             Self::Scalar(Scalar::Boolean) => Type::Boolean,
             Self::Scalar(Scalar::Integer) => Type::Integer,
             Self::Scalar(Scalar::Long) => Type::Long,
             Self::Scalar(Scalar::Float) => Type::Float,
             Self::Scalar(Scalar::Double) => Type::Double,
-            Self::Scalar(Scalar::Number) => Type::Number,
+            Self::Scalar(Scalar::Number | Scalar::Money(_)) => Type::Number,
             Self::Scalar(Scalar::Binary) => Type::Binary(None),
             Self::Scalar(Scalar::Date) => Type::Date,
             Self::Scalar(Scalar::Timestamp) => Type::Timestamp(6),
@@ -88,89 +89,92 @@ impl Form {
         }
     }
 
-    /// The type that also holds `NaN`, `infinity` and years outside 1 to 9999, if the usual one
-    /// does not. Usual values are spelled the same in both.
-    pub fn wide_type(self) -> Option<Type> {
-        match self {
-            Self::Scalar(Scalar::Number) => Some(Type::Json),
-            Self::Scalar(Scalar::Date | Scalar::Timestamp) => Some(Type::String),
-            _ => None,
-        }
-    }
-
-    /// The condition under which the SQL expression `value` needs the wide type.
-    pub fn is_unusual_sql(self, value: &str) -> String {
-        match self {
-            Self::Scalar(Scalar::Number) => {
-                format!("scale({value}) IS NULL AND {value} IS NOT NULL")
-            }
-            _ => format!("{value} < '0001-01-01' OR {value} >= '10000-01-01'"),
-        }
-    }
-
-    /// Appends `text` as JSON, and tells whether [`Self::usual_type`] holds it.
-    pub fn write(self, out: &mut Vec<u8>, text: &str) -> bool {
+    /// Appends `text` as JSON.
+    pub fn write(self, out: &mut String, text: &str) {
         match self {
             Self::Scalar(scalar) => scalar.write(out, text),
             Self::Array(element, separator) if text.starts_with('{') => {
                 array(out, element, char::from(separator), text);
-                true
             }
             // It begins with its bounds, which a JSON array would lose.
-            Self::Array(..) => Scalar::Text.write(out, text),
+            Self::Array(..) => json::text(out, text),
+        }
+    }
+
+    pub fn push(self, row: &mut Row, text: Option<&str>) {
+        match text {
+            Some(text) => row.push_with(|out| self.write(out, text)),
+            None => row.push(Cell::Null),
         }
     }
 }
 
-pub fn string(out: &mut Vec<u8>, text: &str) {
-    // A fold has no early exit, so it compiles to vector instructions.
-    let has_escape =
-        text.bytes().fold(false, |any, b| any | (b < 0x20) | (b == b'"') | (b == b'\\'));
-    if has_escape {
-        // Writing to memory cannot fail.
-        let _ = serde_json::to_writer(out, text);
-    } else {
-        quoted(out, text.as_bytes());
+/// Fills `row` from the body of a `DataRow`, which was cut short if its message had `cut_bytes`.
+pub fn read_row(
+    row: &mut Row,
+    forms: &[Form],
+    body: &[u8],
+    cut_bytes: Option<usize>,
+) -> Result<(), Failure> {
+    let mut body = Body(body);
+    if usize::from(body.u16()?) != forms.len() {
+        return Err(malformed("a row with other columns than were asked for"));
     }
+    row.clear();
+    row.cut_bytes = cut_bytes;
+    for form in forms {
+        match body.value() {
+            Ok(text) => form.push(row, text),
+            Err(_) if cut_bytes.is_some() => {
+                body.0 = &[];
+                row.push(Cell::Unknown);
+            }
+            Err(failure) => return Err(failure),
+        }
+    }
+    Ok(())
 }
 
-fn quoted(out: &mut Vec<u8>, plain: &[u8]) {
-    out.push(b'"');
-    out.extend_from_slice(plain);
-    out.push(b'"');
+/// From `-$1,234.56`, `(1.234,56 €)` or any other locale's spelling, which always has every decimal.
+fn money(out: &mut String, text: &str, scale: usize) {
+    let digits: String = text.chars().filter(char::is_ascii_digit).collect();
+    let digits = format!("{digits:0>width$}", width = scale + 1);
+    let (whole, fraction) = digits.split_at(digits.len() - scale);
+    let (sign, point) =
+        (if text.contains(['-', '−', '(']) { "-" } else { "" }, if scale > 0 { "." } else { "" });
+    out.extend([sign, whole, point, fraction]);
 }
 
 /// From `\x` and lower-case hex.
-fn binary(out: &mut Vec<u8>, hex: &[u8]) {
+fn binary(out: &mut String, hex: &[u8]) {
     let nibble = |digit: u8| ((digit & 0xf) + 9 * (digit >> 6)) & 0xf;
     let pairs = hex.as_chunks().0.iter().skip(1);
     let bytes: Vec<_> = pairs.map(|&[high, low]| (nibble(high) << 4) | nibble(low)).collect();
-    quoted(out, BASE64.encode(bytes).as_bytes());
+    json::bytes(out, &bytes);
 }
 
 /// From `2026-12-25 09:00:00.5+00`, where the decimals and the zone may be missing.
-fn timestamp(out: &mut Vec<u8>, text: &str) -> bool {
-    let given = text.strip_suffix("+00").unwrap_or(text).as_bytes();
-    let mut canonical = *b"0000-00-00T00:00:00.000000Z";
-    let is_usual = (19..=26).contains(&given.len()) && given[4] == b'-' && !text.ends_with("BC");
-    if is_usual {
-        canonical[..given.len()].copy_from_slice(given);
-        canonical[10] = b'T';
-        quoted(out, &canonical);
+fn timestamp(out: &mut String, text: &str) {
+    const PADDING: &str = "0000-00-00T00:00:00.000000";
+    let given = text.strip_suffix("+00").unwrap_or(text);
+    match given.split_once(' ').filter(|(date, time)| date.len() == 10 && !time.ends_with("BC")) {
+        Some((date, time)) => {
+            out.extend(["\"", date, "T", time, PADDING.get(given.len()..).unwrap_or(""), "Z\""])
+        }
+        None => json::text(out, text),
     }
-    is_usual
 }
 
 /// From `{{1,NULL},{"a \"b\"",c}}`.
-fn array(out: &mut Vec<u8>, element: Scalar, separator: char, text: &str) {
+fn array(out: &mut String, element: Scalar, separator: char, text: &str) {
     let (mut rest, mut unescaped) = (text.chars(), String::new());
     loop {
         let here = rest.as_str();
         match rest.next() {
             None => return,
-            Some('{') => out.push(b'['),
-            Some('}') => out.push(b']'),
-            Some(next) if next == separator => out.push(b','),
+            Some('{') => out.push('['),
+            Some('}') => out.push(']'),
+            Some(next) if next == separator => out.push(','),
             Some('"') => {
                 unescaped.clear();
                 while let Some(next) = rest.next().filter(|next| *next != '"') {
@@ -183,11 +187,30 @@ fn array(out: &mut Vec<u8>, element: Scalar, separator: char, text: &str) {
                     here.split_at(here.find([separator, '}']).unwrap_or(here.len()));
                 rest = after.chars();
                 if bare == "NULL" {
-                    out.extend_from_slice(b"null");
+                    out.push_str("null");
                 } else {
                     element.write(out, bare);
                 }
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn money_is_its_amount_in_any_locale() {
+        for (text, scale, amount) in [
+            ("$1,234.56", 2, "1234.56"),
+            ("-$0.05", 2, "-0.05"),
+            ("(1.234,50 €)", 2, "-1234.50"),
+            ("￥1,234", 0, "1234"),
+        ] {
+            let mut json = String::new();
+            Scalar::Money(scale).write(&mut json, text);
+            assert_eq!(json, amount);
         }
     }
 }

@@ -1,0 +1,84 @@
+//! What the server says of the types that columns have.
+
+use std::collections::{BTreeSet, HashMap};
+
+use erstwhile_engine::{Backfill, Type};
+use serde::Deserialize;
+
+use super::connection::Connection;
+use super::values::{Form, Scalar};
+use crate::ingest::{Column, ColumnId, Failure};
+
+const TYPES: &str = include_str!("types.sql");
+
+/// A type's oid, and its modifier, such as a precision.
+pub type TypeId = (u32, i32);
+
+#[derive(Clone)]
+pub struct PgType {
+    form: Form,
+    /// A domain is declared as its base type.
+    declared: String,
+    pub is_enum: bool,
+}
+
+#[derive(Default)]
+pub struct Types(HashMap<TypeId, PgType>);
+
+impl PgType {
+    /// How its values are read. A key cannot be JSON here, so such a key is text.
+    pub fn form(&self, is_key: bool) -> Form {
+        if is_key && self.form.ty() == Type::Json { Form::Scalar(Scalar::Text) } else { self.form }
+    }
+
+    /// A column of this type, of whose old rows nothing is known.
+    pub fn column(&self, id: ColumnId, name: &str, is_key: bool) -> Column {
+        let (ty, source_type) = (self.form(is_key).ty(), self.declared.clone());
+        Column { id, name: name.to_owned(), ty, source_type, backfill: Backfill::Unknown }
+    }
+}
+
+impl Types {
+    /// Looks up those that it does not know yet.
+    pub async fn learn(
+        &mut self,
+        connection: &mut Connection,
+        types: impl Iterator<Item = TypeId>,
+    ) -> Result<(), Failure> {
+        #[derive(Deserialize)]
+        struct Resolved {
+            asked: TypeId,
+            declared: String,
+            base: u32,
+            arrays: u8,
+            separator: u8,
+            is_enum: bool,
+            money_scale: u8,
+        }
+        let unknown: BTreeSet<_> = types.filter(|id| !self.0.contains_key(id)).collect();
+        if unknown.is_empty() {
+            return Ok(());
+        }
+        let list: Vec<_> = unknown
+            .iter()
+            .map(|(oid, modifier)| format!("({oid}::int8, ({modifier})::int8)"))
+            .collect();
+        for it in connection.select::<Resolved>(&TYPES.replace("$types", &list.join(", "))).await? {
+            let scalar = Scalar::of(it.base, it.money_scale);
+            let form = match it.arrays {
+                0 => Form::Scalar(scalar),
+                1 => Form::Array(scalar, it.separator),
+                _ => Form::Array(Scalar::Text, it.separator),
+            };
+            self.0.insert(it.asked, PgType { form, declared: it.declared, is_enum: it.is_enum });
+        }
+        Ok(())
+    }
+
+    /// One that is gone by now is read as text.
+    pub fn get(&self, id: TypeId) -> PgType {
+        let text =
+            || PgType { form: Form::Scalar(Scalar::Text), declared: "text".into(), is_enum: false };
+        self.0.get(&id).cloned().unwrap_or_else(text)
+    }
+}
