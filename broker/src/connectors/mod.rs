@@ -1,8 +1,10 @@
 //! The upstreams that a source can read, a folder each. None knows of another, or of anything but
 //! `ingest`, whose `contract` says what a connector is.
 
+mod mysql;
 mod postgres;
+mod sqlite;
 
 use crate::ingest::Connector;
 
-pub const ALL: &[&Connector] = &[&postgres::STREAM];
+pub const ALL: &[&Connector] = &[&postgres::STREAM, &mysql::CONNECTOR, &sqlite::CONNECTOR];

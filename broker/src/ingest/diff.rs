@@ -1,49 +1,41 @@
-//! Compares whole tables of a source, given in any order, with ours.
+//! Compares whole tables of a source, whose rows come in any order, with ours.
 //!
-//! - Nothing is applied until the caller has seen the counts. Dropping it leaves no trace.
+//! - It only stages the differences. Dropping it leaves no trace.
 //! - An unchanged row is not written, and costs at most two bytes of memory: no two stored rows
 //!   have the same version, so the rows that were seen are a set of numbers.
 
-use erstwhile_engine::EncodedRow;
-use erstwhile_schemas::{Problem, Time};
-use roaring::RoaringTreemap;
-use serde::Serialize;
+use std::sync::Arc;
 
-use super::new_keys::NewKeys;
-use super::stage::Stage;
-use super::{Replicated, Sink, Target, TxInfo, checkpoint};
+use erstwhile_engine::EncodedRow;
+use erstwhile_schemas::Problem;
+use roaring::RoaringTreemap;
+
+use super::changes::too_large;
+use super::duplicates::NewKeys;
+use super::layout::{Cells, Layout};
+use super::scan::Fault;
+use super::stage::{Mark, Stage};
+use super::staged::{Action, StagedChange, StagedPut};
+use super::{Destination, Row};
 use crate::Result;
-use crate::store::{RowKey, RowRecord, StagedChange};
+use crate::store::{RowKey, RowRecord, Table};
 
 /// Our rows are looked up this many at a time, or fewer if they are large.
 const LOOKUP_ROWS: usize = 2048;
 const LOOKUP_BYTES: usize = 4 << 20;
 const FIRST_LOOKUP_ROWS: usize = 16;
 
-pub struct Reconcile<'a> {
-    sink: &'a mut Sink,
-    info: TxInfo,
-    stage: Stage,
-    tables: Vec<Compared>,
-    /// The place in `tables` of the one whose rows are coming.
-    current: usize,
-    waiting: Vec<(EncodedRow, Option<Replicated>)>,
-    waiting_bytes: usize,
-    lookup_rows: usize,
-    new_keys: NewKeys,
-}
-
-struct Compared {
-    target: Target,
-    was_empty: bool,
-    /// The versions of our rows that the source has too.
-    seen: RoaringTreemap,
-    counts: Counts,
+/// A copy as it will be when the differences are applied.
+pub(super) struct Target {
+    pub table: Arc<Table>,
+    pub layout: Layout,
+    /// Our rows have another key, so none can be matched, and the differences cannot be applied.
+    pub has_new_key: bool,
 }
 
 /// How one of the source's tables differs from ours, in rows.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Counts {
+pub(super) struct Counts {
     /// Our name for it.
     pub table: String,
     pub inserted: u64,
@@ -59,77 +51,76 @@ impl Counts {
     }
 }
 
-/// Differences that are known, and not yet applied.
-pub struct Diff<'a> {
-    /// Nothing else may be written through it meanwhile.
-    _sink: &'a mut Sink,
-    info: TxInfo,
+pub(super) struct Diff {
+    destination: Destination,
     stage: Stage,
-    tables: Vec<Target>,
-    counts: Vec<Counts>,
+    tables: Vec<Compared>,
 }
 
-impl<'a> Reconcile<'a> {
-    pub(super) fn new(sink: &'a mut Sink, info: TxInfo) -> Self {
-        Self {
-            stage: Stage::new(sink.outlet.clone()),
-            sink,
-            info,
-            tables: Vec::new(),
-            current: 0,
+struct Compared {
+    table: Arc<Table>,
+    has_new_key: bool,
+    /// The versions of our rows that the source has too.
+    seen: RoaringTreemap,
+    counts: Counts,
+}
+
+/// Takes one table's rows. Unless it is finished, the [`Diff`] has to be rewound to before it.
+pub(super) struct TableDiff<'a> {
+    diff: &'a mut Diff,
+    layout: &'a Layout,
+    compared: Compared,
+    can_match: bool,
+    waiting: Vec<EncodedRow>,
+    waiting_bytes: usize,
+    lookup_rows: usize,
+    new_keys: NewKeys,
+}
+
+impl Diff {
+    /// All that the source has committed must be synced.
+    pub fn new(destination: Destination) -> Self {
+        Self { stage: Stage::new(destination.clone()), destination, tables: Vec::new() }
+    }
+
+    pub fn mark(&self) -> Mark {
+        self.stage.mark()
+    }
+
+    pub fn rewind(&mut self, mark: Mark) -> Result<()> {
+        self.stage.rewind(mark)
+    }
+
+    /// Our table loses the rows that are not given, so one that is given none is emptied.
+    pub fn table<'a>(&'a mut self, target: &'a Target) -> Result<TableDiff<'a>> {
+        let Target { table, layout, has_new_key } = target;
+        Ok(TableDiff {
+            can_match: !has_new_key && self.destination.store.has_rows(table)?,
+            compared: Compared {
+                table: table.clone(),
+                has_new_key: *has_new_key,
+                seen: RoaringTreemap::new(),
+                counts: Counts { table: table.name().to_owned(), ..Counts::default() },
+            },
+            diff: self,
+            layout,
             waiting: Vec::new(),
             waiting_bytes: 0,
             lookup_rows: FIRST_LOOKUP_ROWS,
             new_keys: NewKeys::default(),
-        }
+        })
     }
 
-    /// Names the table of the rows that follow. One may be named again. Ours loses the rows that
-    /// were not given, so one that is named and given none is emptied.
-    pub fn table(&mut self, target: &Target) -> Result<()> {
-        let is_it = |table: &Compared| table.target.table.id == target.table.id;
-        if self.tables.get(self.current).is_some_and(is_it) {
-            return Ok(());
-        }
-        self.compare()?;
-        self.lookup_rows = FIRST_LOOKUP_ROWS;
-        self.current = self.tables.iter().position(is_it).unwrap_or(self.tables.len());
-        if self.current == self.tables.len() {
-            let target = self.sink.target(target.name())?;
-            self.tables.push(Compared {
-                was_empty: !self.sink.outlet.broker.store.has_rows(&target.table)?,
-                seen: RoaringTreemap::new(),
-                counts: Counts { table: target.name().to_owned(), ..Counts::default() },
-                target,
-            });
-        }
-        Ok(())
-    }
-
-    /// Takes one row, as a JSON object by column name. It does not yield, so a caller that never
-    /// waits should, now and then.
-    pub fn row(&mut self, json: &str) -> Result<()> {
-        self.take(json, None)
-    }
-
-    /// Takes a replica's row, which also differs from ours if anything in `replicated` does.
-    pub fn replica_row(&mut self, json: &str, replicated: Replicated) -> Result<()> {
-        self.take(json, Some(replicated))
-    }
-
-    /// Finds the rows that the source no longer has. A key that came twice is a `conflict`, here or
-    /// at its row.
-    pub async fn finish(mut self) -> Result<Diff<'a>> {
-        self.compare()?;
-        self.check_new_keys().await?;
-        let Self { sink, info, mut stage, mut tables, .. } = self;
+    /// Adds the deletes of the rows that the source no longer has, and gives all the differences.
+    pub async fn finish(self) -> Result<(Stage, Vec<Counts>)> {
+        let Self { destination, mut stage, mut tables } = self;
         let mut deletes = Vec::new();
-        for Compared { target, seen, counts, .. } in &mut tables {
+        for Compared { table, has_new_key, seen, counts } in &mut tables {
             let mut from = Some(Vec::new());
             while let Some(start) = from {
-                from = sink.outlet.visit_page(target, &start, |key, version| {
+                from = destination.visit_page(table, &start, |key, version| {
                     if !seen.contains(version) {
-                        target.write(key, None, &mut deletes);
+                        StagedChange::new(table.id, key, Action::Delete).encode(&mut deletes);
                         counts.deleted += 1;
                     }
                 })?;
@@ -137,75 +128,117 @@ impl<'a> Reconcile<'a> {
                 deletes.clear();
                 tokio::task::yield_now().await;
             }
+            if *has_new_key {
+                // Only the rows that the table has fewer are surely lost.
+                counts.updated = counts.inserted.min(counts.deleted);
+                counts.inserted -= counts.updated;
+                counts.deleted -= counts.updated;
+            }
         }
-        let (tables, counts) = tables.into_iter().map(|table| (table.target, table.counts)).unzip();
-        Ok(Diff { _sink: sink, info, stage, tables, counts })
+        Ok((stage, tables.into_iter().map(|table| table.counts).collect()))
     }
+}
 
-    fn take(&mut self, json: &str, replicated: Option<Replicated>) -> Result<()> {
-        let table = self.tables.get(self.current);
-        let table = table.ok_or_else(|| Problem::unavailable("a row came before its table"))?;
-        let row = table.target.encode_row(json, &self.sink.outlet.broker.config.limits)?;
+impl TableDiff<'_> {
+    /// It does not yield, so a caller that never waits should, now and then.
+    pub fn take(&mut self, row: &Row) -> Result<(), Fault> {
+        self.layout.check_width(row)?;
+        let row = self.encode(row).map_err(|mut problem| {
+            let table = &self.compared.table;
+            problem.detail = format!(
+                "the row {} of {} cannot be stored: {}. The table goes on at the first scan after the \
+                 row is corrected at the source, or any limit that it passes is raised",
+                self.layout.describe_key(table.schema(), Cells::of(row)),
+                table.name(),
+                problem.detail,
+            );
+            Fault::Table(problem)
+        })?;
         self.waiting_bytes += row.json.len();
-        self.waiting.push((row, replicated));
+        self.waiting.push(row);
         if self.waiting.len() >= self.lookup_rows || self.waiting_bytes >= LOOKUP_BYTES {
             self.compare()?;
         }
         Ok(())
     }
 
+    /// The table has no more rows. A key that came twice is its fault, here or at that row.
+    pub async fn finish(mut self) -> Result<(), Fault> {
+        self.compare()?;
+        self.check_new_keys().await?;
+        self.diff.tables.push(self.compared);
+        Ok(())
+    }
+
+    fn encode(&self, row: &Row) -> Result<EncodedRow> {
+        let (schema, limits) = (self.compared.table.schema(), &self.diff.destination.limits);
+        too_large(row, limits).map_or(Ok(()), Err)?;
+        let (row, missing) = self.layout.encode(schema, Cells::of(row), limits)?;
+        let mut columns = schema.columns().iter().zip(schema.column_ids());
+        match missing.first().and_then(|id| columns.find(|(_, other)| *other == id)) {
+            None => Ok(row),
+            Some((column, _)) => Err(Problem::invalid(format!(
+                "its column {:?} has a value that is no {}, such as text that is not Unicode",
+                column.name, column.ty
+            ))),
+        }
+    }
+
     /// Compares the waiting rows with ours, and stages those that differ.
-    fn compare(&mut self) -> Result<()> {
-        let Some(Compared { target, was_empty, seen, counts }) = self.tables.get_mut(self.current)
-        else {
-            return Ok(());
-        };
-        let (rows, id) = (self.waiting.len(), target.table.id);
+    fn compare(&mut self) -> Result<(), Fault> {
+        let (Compared { table, seen, counts, .. }, Diff { destination, stage, .. }) =
+            (&mut self.compared, &mut *self.diff);
         let mut ours = Vec::new();
-        if !*was_empty {
-            let keys = self.waiting.iter().map(|(row, _)| RowKey::new(id, &row.key.bytes));
+        if self.can_match {
+            let keys = self.waiting.iter().map(|row| RowKey::new(table.id, &row.key.bytes));
             let keys: Vec<_> = keys.collect();
-            ours = self.sink.outlet.broker.store.stored_rows(&keys).collect::<Result<_>>()?;
+            ours = destination.store.stored_rows(&keys).collect::<Result<_>>()?;
         }
         let our_bytes: usize = ours.iter().flatten().map(|row| row.json.len()).sum();
-        let fitting = LOOKUP_BYTES / (our_bytes / rows.max(1) + 1);
+        let fitting = LOOKUP_BYTES / (our_bytes / self.waiting.len().max(1) + 1);
         self.lookup_rows = fitting.clamp(1, LOOKUP_ROWS.min(self.lookup_rows * 8));
         self.waiting_bytes = 0;
         let (mut ours, mut changes) = (ours.into_iter(), Vec::new());
-        for (row, replicated) in self.waiting.drain(..) {
+        for row in self.waiting.drain(..) {
+            let mut action = Action::Put(StagedPut::whole(table.schema().version, &row));
             match ours.next().flatten() {
                 None => {
-                    self.new_keys.add(id, &row.key.bytes, &mut self.stage)?;
+                    self.new_keys.add(&row.key.bytes, stage)?;
                     counts.inserted += 1;
                 }
                 Some(ours) if !seen.insert(ours.version) => {
-                    return Err(duplicate(target, &row.key.json));
+                    return Err(duplicate(table, &row.key.json));
                 }
                 Some(mut ours) => {
-                    ours.upgrade(&target.table)?;
-                    if is_same(&ours, &row, replicated.as_ref()) {
+                    ours.upgrade(table)?;
+                    if is_same(table, &ours, &row) {
                         counts.unchanged += 1;
-                        continue;
+                        if ours.unknown_columns().is_empty() {
+                            continue;
+                        }
+                        action = Action::Verify;
+                    } else {
+                        counts.updated += 1;
                     }
-                    counts.updated += 1;
                 }
             }
-            target.write(&row.key.bytes, Some(target.staged_put(&row, replicated)), &mut changes);
+            StagedChange::new(table.id, &row.key.bytes, action).encode(&mut changes);
         }
-        self.stage.append(&changes)
+        Ok(stage.append(&changes)?)
     }
 
     /// Looks among the staged rows for the keys whose hashes came twice.
-    async fn check_new_keys(&mut self) -> Result<()> {
-        let Some(mut suspects) = self.new_keys.suspects(&self.stage)? else { return Ok(()) };
-        for chunk in 0..self.stage.seal()? {
-            for change in StagedChange::all(&self.stage.read(chunk)?) {
-                let (StagedChange { table, key, put, .. }, _) = change?;
-                if let Some(put) = put
-                    && suspects.is_repeat(table, key)
-                    && let Some(of) = self.tables.iter().find(|of| of.target.table.id == table)
+    async fn check_new_keys(&mut self) -> Result<(), Fault> {
+        let (stage, table) = (&mut self.diff.stage, &self.compared.table);
+        let Some(mut suspects) = self.new_keys.suspects(stage)? else { return Ok(()) };
+        for chunk in 0..stage.seal()? {
+            for change in StagedChange::all(&stage.read(chunk)?) {
+                let (change, _) = change?;
+                if let Action::Put(put) = change.action
+                    && change.table == table.id
+                    && suspects.is_repeat(change.key)
                 {
-                    return Err(duplicate(&of.target, put.key_json));
+                    return Err(duplicate(table, put.key_json));
                 }
             }
             tokio::task::yield_now().await;
@@ -214,38 +247,20 @@ impl<'a> Reconcile<'a> {
     }
 }
 
-impl Diff<'_> {
-    /// For each table, in the order in which they were first named.
-    pub fn counts(&self) -> &[Counts] {
-        &self.counts
-    }
-
-    /// Applies it as one transaction, in parts if it is more than some thousand rows, and returns
-    /// once all is synced. A table's first diff begins its [`super::HistoryMode::Target`] history.
-    pub async fn apply(
-        self,
-        progress: &impl Serialize,
-        complete_through: Option<Time>,
-    ) -> Result<()> {
-        let mut checkpoint = checkpoint(progress, complete_through)?;
-        checkpoint.compared = self.tables.iter().map(|target| target.table.id).collect();
-        self.stage.apply_whole_if_small(self.info, checkpoint).await
-    }
-}
-
-fn is_same(ours: &RowRecord, theirs: &EncodedRow, replicated: Option<&Replicated>) -> bool {
+/// An unknown value reads as null. In a column that the row was written with, it stands for a value
+/// that did not convert, so a null at the source is a change.
+fn is_same(table: &Table, ours: &RowRecord, theirs: &EncodedRow) -> bool {
+    let was_written =
+        |id| table.schema_at(ours.written().0).is_some_and(|then| then.column_ids().contains(id));
     ours.json == theirs.json
         && ours.expires_at.is_none()
-        && replicated.is_none_or(|Replicated { row_id, expires_at, stamp }| {
-            (ours.row_id, ours.source_expiry) == (*row_id, *expires_at)
-                && (stamp.is_none() || *stamp == ours.stamp)
-        })
+        && !ours.unknown_columns().iter().any(was_written)
 }
 
-fn duplicate(target: &Target, key_json: &str) -> Problem {
-    Problem::conflict(format!(
-        "the source has two rows for {} with the key {key_json}, and nothing was applied; remove \
-         one, or name a key that is unique",
-        target.name()
-    ))
+fn duplicate(table: &Table, key_json: &str) -> Fault {
+    Fault::Table(Problem::conflict(format!(
+        "the source has two rows for {} with the key {key_json}; remove one, or name a key that is \
+         unique",
+        table.name()
+    )))
 }

@@ -10,7 +10,6 @@ use foldhash::quality::RandomState;
 
 use super::stage::Stage;
 use crate::Result;
-use crate::store::TableId;
 
 const PILES: usize = 256;
 const PILE_HASHES: usize = if cfg!(test) { 2 } else { 4096 };
@@ -32,7 +31,7 @@ pub(super) struct NewKeys {
 pub(super) struct Suspects {
     hasher: RandomState,
     hashes: HashSet<[u8; 8]>,
-    seen: HashSet<(TableId, Vec<u8>)>,
+    seen: HashSet<Vec<u8>>,
 }
 
 impl Default for NewKeys {
@@ -42,8 +41,8 @@ impl Default for NewKeys {
 }
 
 impl NewKeys {
-    pub fn add(&mut self, table: TableId, key: &[u8], stage: &mut Stage) -> Result<()> {
-        let hash = self.hasher.hash_one((table, key)).to_be_bytes();
+    pub fn add(&mut self, key: &[u8], stage: &mut Stage) -> Result<()> {
+        let hash = self.hasher.hash_one(key).to_be_bytes();
         let pile = &mut self.piles[usize::from(hash[0])];
         pile.hashes.push(hash);
         if pile.hashes.len() >= PILE_HASHES {
@@ -71,8 +70,8 @@ impl NewKeys {
 
 impl Suspects {
     /// Whether it was given this key before.
-    pub fn is_repeat(&mut self, table: TableId, key: &[u8]) -> bool {
-        self.hashes.contains(&self.hasher.hash_one((table, key)).to_be_bytes())
-            && !self.seen.insert((table, key.to_vec()))
+    pub fn is_repeat(&mut self, key: &[u8]) -> bool {
+        self.hashes.contains(&self.hasher.hash_one(key).to_be_bytes())
+            && !self.seen.insert(key.to_vec())
     }
 }

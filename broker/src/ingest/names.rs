@@ -68,6 +68,11 @@ impl Naming {
         }
     }
 
+    /// The schema and the name that `from` has, without their quotes.
+    pub fn parts(&self, from: &str) -> [String; 2] {
+        self.split(from).map(|part| part.text)
+    }
+
     /// The table's name as settings give it.
     pub fn spell(&self, schema: &str, name: &str) -> String {
         let Some(quote) = self.quote else { return name.to_owned() };

@@ -3,7 +3,7 @@
 //! Until its first part is handed to the writer, dropping it removes them. From then on they go
 //! once the last part is applied, by this attempt or the next.
 
-use super::commit::{Applying, Checkpoint, Delivery, Reshape, SourceTransaction};
+use super::commit::{Applying, Checkpoint, Delivery, Reshape};
 use super::staged::StagedChange;
 use super::{Destination, TxInfo};
 use crate::Result;
@@ -20,7 +20,16 @@ pub(super) struct Stage {
     open_rows: usize,
     chunks: u64,
     notes: u64,
-    is_handed_over: bool,
+    /// It has records on disk that nobody else will remove.
+    owns_records: bool,
+}
+
+/// A place between two of a stage's changes.
+#[derive(Clone, Copy)]
+pub(super) struct Mark {
+    chunks: u64,
+    bytes: usize,
+    rows: usize,
 }
 
 impl Stage {
@@ -32,7 +41,7 @@ impl Stage {
             open_rows: 0,
             chunks: 0,
             notes: 0,
-            is_handed_over: false,
+            owns_records: false,
         }
     }
 
@@ -54,6 +63,7 @@ impl Stage {
     /// Ends the open chunk, and tells how many there are.
     pub fn seal(&mut self) -> Result<u64> {
         if !self.open.is_empty() {
+            self.owns_records = true;
             self.write(self.chunks, &self.open)?;
             self.open.clear();
             (self.chunks, self.open_rows) = (self.chunks + 1, 0);
@@ -61,9 +71,28 @@ impl Stage {
         Ok(self.chunks)
     }
 
+    pub fn mark(&self) -> Mark {
+        Mark { chunks: self.chunks, bytes: self.open.len(), rows: self.open_rows }
+    }
+
+    /// Takes back the changes that were added after `mark`.
+    pub fn rewind(&mut self, mark: Mark) -> Result<()> {
+        if self.chunks > mark.chunks {
+            self.open = self.read(mark.chunks)?;
+        }
+        self.open.truncate(mark.bytes);
+        (self.chunks, self.open_rows) = (mark.chunks, mark.rows);
+        Ok(())
+    }
+
+    /// Takes out all its changes, if they fit one chunk.
+    pub fn take_if_small(&mut self) -> Option<Vec<u8>> {
+        (self.chunks == 0).then(|| std::mem::take(&mut self.open))
+    }
+
     /// Keeps other bytes for as long as the changes, and gives the number to read them by.
     pub fn note(&mut self, bytes: &[u8]) -> Result<u64> {
-        self.notes += 1;
+        (self.notes, self.owns_records) = (self.notes + 1, true);
         self.write(FIRST_NOTE + self.notes, bytes).map(|()| FIRST_NOTE + self.notes)
     }
 
@@ -79,22 +108,9 @@ impl Stage {
         checkpoint: Checkpoint,
     ) -> Result<()> {
         let applying = Applying { info, checkpoint, chunk: 0, offset: 0, chunks: self.seal()? };
-        (self.open, self.is_handed_over) = (Vec::new(), true);
+        (self.open, self.owns_records) = (Vec::new(), false);
         self.destination.deliver(Delivery::FirstPart(reshapes, Box::new(applying))).await?;
         self.destination.finish_parts().await
-    }
-
-    pub async fn apply_whole_if_small(
-        mut self,
-        info: TxInfo,
-        checkpoint: Checkpoint,
-    ) -> Result<()> {
-        if self.chunks > 0 {
-            return self.apply(Vec::new(), info, checkpoint).await;
-        }
-        let (destination, changes) = (self.destination.clone(), std::mem::take(&mut self.open));
-        drop(self);
-        destination.apply(vec![SourceTransaction { info, changes, checkpoint }]).await
     }
 
     fn write(&self, number: u64, bytes: &[u8]) -> Result<()> {
@@ -105,7 +121,7 @@ impl Stage {
 
 impl Drop for Stage {
     fn drop(&mut self) {
-        if !self.is_handed_over && self.chunks + self.notes > 0 {
+        if self.owns_records {
             // What this cannot remove, the next attempt does.
             _ = self.destination.store.clear_staging(self.destination.source);
         }

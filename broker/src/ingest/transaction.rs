@@ -117,6 +117,20 @@ impl Ingest {
         self.destination.finish_parts().await
     }
 
+    /// Between transactions: commits one that was collected in `stage`, and waits for its sync.
+    pub(super) async fn commit_stage(
+        &mut self,
+        info: TxInfo,
+        mut stage: Stage,
+        through: Option<Time>,
+    ) -> Result<()> {
+        let small = stage.take_if_small();
+        let stage = small.is_none().then_some(stage);
+        let open = Open { changes: small.unwrap_or_default(), stage, ..Open::new(info) };
+        self.send(open, through).await?;
+        self.queue.flush().await
+    }
+
     pub(super) fn open_mut(&mut self) -> Result<&mut Open> {
         self.open.as_mut().ok_or_else(not_begun)
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use erstwhile_schemas::Problem;
 use futures::FutureExt;
 use mysql_async::prelude::{FromRow, Queryable};
 use mysql_async::{Conn, DriverError, Error, IoError, OptsBuilder, Params, Row, SslOpts};
@@ -10,16 +11,23 @@ use percent_encoding::percent_decode_str;
 use tokio::time::timeout;
 use url::Url;
 
-use crate::sources::scan::layout::{most_read_bytes, too_large};
-use crate::sources::scan::{LOCK_PATIENCE, ROW_PATIENCE};
-use crate::sources::{Failure, Link};
+use crate::ingest::scan::{Fault, LOCK_PATIENCE, ROW_PATIENCE};
+use crate::ingest::{Context, Failure};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(10);
 const KEEPALIVE: Duration = Duration::from_secs(30);
 const DEFAULT_PORT: u16 = 3306;
 const MAX_ROOTS_BYTES: u64 = 4 << 20;
-/// The client does not export this error's type.
-const PACKET_TOO_LARGE: &str = "larger than max_allowed_packet";
+/// A character of one byte in its column can take three on the wire.
+const PACKET_BYTES_PER_ROW_BYTE: usize = 4;
+const MAX_PACKET_BYTES: usize = 1 << 30;
+const UNKNOWN_DATABASE: u16 = 1049;
+const TABLE_DENIED: u16 = 1142;
+const COLUMN_DENIED: u16 = 1143;
+const NO_SUCH_TABLE: u16 = 1146;
+const LOCK_WAIT_TIMEOUT: u16 = 1205;
+/// A view whose tables, functions or definer are gone or may not be used.
+const BROKEN_VIEW: [u16; 2] = [1356, 1449];
 /// The warnings, and no errors, with which a view loses rows, or part of a value.
 const CUT_SHORT: [u16; 3] = [1260, 1301, 1931];
 
@@ -41,8 +49,9 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(link: &Link) -> Result<Self, Failure> {
-        let url = link.url();
+    pub async fn open(context: &Context) -> Result<Self, Failure> {
+        let url = context.url();
+        let packet_bytes = context.most_wire_bytes().saturating_mul(PACKET_BYTES_PER_ROW_BYTE);
         let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let (Some(host), false) = (url.host_str(), url.username().is_empty()) else {
             return Err(Failure::fatal(
@@ -57,10 +66,10 @@ impl Connection {
             .tcp_port(port)
             .prefer_socket(false)
             .user(Some(decoded(url.username())))
-            .pass(link.secret())
+            .pass(context.secret())
             .db_name(database.clone())
             .tcp_keepalive(Some(KEEPALIVE))
-            .max_allowed_packet(Some(most_read_bytes(link)));
+            .max_allowed_packet(Some(packet_bytes.min(MAX_PACKET_BYTES)));
         let connect = async {
             match Conn::new(options.clone().ssl_opts(tls)).await {
                 Err(Error::Driver(DriverError::NoClientSslFlagFromServer))
@@ -79,12 +88,25 @@ impl Connection {
         Ok(connection)
     }
 
-    fn inner(&mut self) -> Result<&mut Conn, Failure> {
+    fn inner(&mut self) -> Result<&mut Conn, Fault> {
         self.inner.as_mut().ok_or_else(|| explain(DriverError::ConnectionClosed.into()))
     }
 
-    pub async fn run(&mut self, statement: &str) -> Result<(), Failure> {
+    pub async fn run(&mut self, statement: &str) -> Result<(), Fault> {
         bounded(self.inner()?.query_drop(statement)).await
+    }
+
+    /// Keeps DDL off a table until the transaction ends, and tells whether there is such a table.
+    pub async fn lock(&mut self, table: &str) -> Result<bool, Fault> {
+        // The `*` fails if a column may not be read, which would look like a dropped one.
+        let query = format!("SELECT * FROM {table} LIMIT 0");
+        let Err(error) = patiently(self.inner()?.query_drop(query)).await? else { return Ok(true) };
+        match if let Error::Server(error) = &error { error.code } else { 0 } {
+            UNKNOWN_DATABASE | NO_SUCH_TABLE => return Ok(false),
+            LOCK_WAIT_TIMEOUT => self.run("SET lock_wait_timeout = 0").await?,
+            _ => {}
+        }
+        Err(explain(error))
     }
 
     /// The rows of a small result.
@@ -92,10 +114,11 @@ impl Connection {
         &mut self,
         query: &str,
         params: impl Into<Params> + Send,
-    ) -> Result<Vec<T>, Failure> {
+    ) -> Result<Vec<T>, Fault> {
         let rows: Vec<Row> = bounded(self.inner()?.exec(query, params)).await?;
         let rows = rows.into_iter().map(T::from_row_opt).collect::<Result<_, _>>();
-        rows.map_err(|_| Failure::retry("the server describes its tables unlike MySQL or MariaDB"))
+        let unlike = |_| Failure::retry("the server describes its tables unlike MySQL or MariaDB");
+        Ok(rows.map_err(unlike)?)
     }
 
     /// Streams a result in the binary protocol, which alone has every digit of a FLOAT.
@@ -103,35 +126,34 @@ impl Connection {
         &mut self,
         table: &str,
         query: &str,
-        mut each: impl FnMut(Row) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let mut rows = bounded(self.inner()?.exec_iter(query, ())).await?;
-        loop {
-            match patiently(rows.next()).await? {
-                Ok(Some(row)) => each(row)?,
-                Ok(None) => break,
-                Err(Error::Io(error)) if error.to_string().contains(PACKET_TOO_LARGE) => {
-                    return Err(too_large(table));
-                }
-                Err(error) => return Err(explain(error)),
+        mut each: impl FnMut(Row) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let (mut rows, mut fault) = (bounded(self.inner()?.exec_iter(query, ())).await?, None);
+        // The next query can only be sent after the last row, even if the table has failed.
+        while let Some(row) = bounded(rows.next()).await? {
+            if fault.is_none() {
+                fault = Fault::split(each(row))?.err();
             }
         }
-        self.check_whole(table).await
+        match fault {
+            Some(problem) => Err(Fault::Table(problem)),
+            None => self.check_whole(table).await,
+        }
     }
 
     /// Fails if the server only warned that the last result is incomplete.
-    async fn check_whole(&mut self, table: &str) -> Result<(), Failure> {
+    async fn check_whole(&mut self, table: &str) -> Result<(), Fault> {
         if self.inner()?.get_warnings() == 0 {
             return Ok(());
         }
         let rows: Vec<Row> = bounded(self.inner()?.query("SHOW WARNINGS")).await?;
         let mut warnings = rows.into_iter().flat_map(<(String, u16, Vec<u8>)>::from_row_opt);
         warnings.find(|(_, code, _)| CUT_SHORT.contains(code)).map_or(Ok(()), |(_, code, said)| {
-            Err(Failure::fixable(format!(
+            Err(Fault::Table(Problem::invalid(format!(
                 "MySQL gave only part of {table}, and said: {} (warning {code}); raise that limit \
                  on the server",
                 String::from_utf8_lossy(&said)
-            )))
+            ))))
         })
     }
 }
@@ -195,7 +217,7 @@ fn tls_of(url: &Url) -> Result<(SslMode, Option<SslOpts>), Failure> {
     Ok((mode, Some(tls)))
 }
 
-async fn bounded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Failure> {
+async fn bounded<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Fault> {
     patiently(work).await?.map_err(explain)
 }
 
@@ -204,21 +226,25 @@ async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
     timeout(ROW_PATIENCE, work).await.map_err(silent)
 }
 
-fn explain(error: Error) -> Failure {
-    match error {
+fn explain(error: Error) -> Fault {
+    Fault::Source(match error {
         Error::Server(error) => {
             let said = format!("MySQL said: {} (error {})", error.message, error.code);
-            match (error.code, error.state.get(..2)) {
-                (1142 | 1143, _) => Failure::fixable(format!(
+            let problem = match (error.code, error.state.get(..2)) {
+                (TABLE_DENIED | COLUMN_DENIED, _) => Problem::invalid(format!(
                     "{said}; the table must exist, with a GRANT SELECT on all of it"
                 )),
-                (1205, _) => Failure::retry(format!(
+                (LOCK_WAIT_TIMEOUT, _) => Problem::unavailable(format!(
                     "{said}; another session has locked the table, which SHOW PROCESSLIST shows"
                 )),
+                // These end one statement, and leave the transaction as it was.
+                (code, _) if BROKEN_VIEW.contains(&code) => Problem::invalid(said),
+                (_, Some("21" | "22" | "42")) => Problem::invalid(said),
                 // These classes are about who asks and for what. The others tend to pass.
-                (_, Some("28" | "3D" | "42")) => Failure::fixable(said),
-                _ => Failure::retry(said),
-            }
+                (_, Some("28" | "3D")) => return Failure::fixable(said).into(),
+                _ => return Failure::retry(said).into(),
+            };
+            return Fault::Table(problem);
         }
         Error::Io(IoError::Tls(error)) => Failure::fixable(format!(
             "TLS with MySQL failed: {error}; name the server's certificate authority as ssl-ca"
@@ -230,5 +256,5 @@ fn explain(error: Error) -> Failure {
             Failure::retry(format!("the connection to MySQL failed: {error}"))
         }
         other => Failure::retry(format!("the connection to MySQL failed: {other}")),
-    }
+    })
 }

@@ -7,93 +7,125 @@ mod connection;
 mod table;
 mod values;
 
-use erstwhile_schemas::SourceTable;
+use std::collections::{BTreeSet, HashMap};
+
+use erstwhile_schemas::Problem;
 
 use self::connection::Connection;
-use self::table::{Name, Table};
-use super::layout::Copied;
+use self::table::{Table, sql_name};
 use crate::Result;
-use crate::sources::sink::Shape;
-use crate::sources::{Failure, Link};
+use crate::ingest::scan::{self, Chosen, Database, Fault};
+use crate::ingest::{
+    Case, Connector, Context, Failure, Listed, Listing, Login, Naming, Row, Shape,
+};
 
-pub struct Snapshot {
+pub const CONNECTOR: Connector =
+    scan::connector::<MySql>(&["mysql", "mariadb"], Login::Password, true);
+
+const TABLES: &str = "SELECT TABLE_SCHEMA, TABLE_NAME, TABLE_TYPE FROM information_schema.TABLES";
+/// No pattern matches the tables in these.
+const SYSTEM_DATABASES: [&str; 4] = ["mysql", "sys", "information_schema", "performance_schema"];
+
+struct MySql {
     connection: Connection,
-    tables: Vec<Table>,
+    naming: Naming,
+    /// By their places in the snapshot.
+    tables: HashMap<usize, Table>,
+    /// The settings have one name or pattern.
+    has_one_entry: bool,
+    most_row_bytes: usize,
 }
 
-impl Snapshot {
-    pub async fn open(link: &Link) -> Result<Self, Failure> {
-        let mut connection = Connection::open(link).await?;
-        let database = connection.database.as_deref();
-        let names = link.tables().iter().map(|mapping| Name::parse(&mapping.from, database));
-        let names = names.collect::<Result<Vec<_>, _>>()?;
-        connection.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
-        // The snapshot is taken at the first row that is read, and `LIMIT 0` reads none.
-        connection.run("START TRANSACTION READ ONLY").await?;
-        for name in &names {
-            // The `*` fails if a column may not be read, which would look like a dropped one.
-            connection.run(&format!("SELECT * FROM {} LIMIT 0", name.sql())).await?;
-        }
-        let mut tables = Vec::new();
-        for (name, mapping) in names.into_iter().zip(link.tables()) {
-            let copied = Copied::of(link, mapping);
-            let table = Table::describe(&mut connection, name, mapping, &copied).await?;
-            // Such an engine keeps a table still for one statement, and no longer.
-            if let Some(engine) = table.plain_engine.as_ref().filter(|_| link.tables().len() > 1) {
-                return Err(needs_transactions(mapping, engine, &table.name));
+impl Database for MySql {
+    async fn open(context: &Context) -> Result<(Self, Listing), Failure> {
+        let mut connection = Connection::open(context).await?;
+        let folding = connection.ask::<u8>("SELECT @@lower_case_table_names", ()).await?;
+        let naming = Naming {
+            quote: Some('`'),
+            default_schema: connection.database.clone().unwrap_or_default(),
+            case: if folding == [0] { Case::Exact } else { Case::Any },
+        };
+        let (entries, mut databases) = (&context.settings().tables, BTreeSet::new());
+        for entry in entries {
+            let [database, _] = naming.parts(&entry.from);
+            if database.is_empty() {
+                return Err(Failure::fatal(format!(
+                    "{:?} does not name a table; write DATABASE.TABLE, or TABLE with a database in \
+                     the URL, and put a name that has a dot in backticks",
+                    entry.from
+                )));
             }
-            tables.push(table);
+            databases.insert(database);
         }
-        Ok(Self { connection, tables })
+        let listing = Listing::new(naming.clone(), list(&mut connection, &databases).await?);
+        let (has_one_entry, most_row_bytes) = (entries.len() == 1, context.most_wire_bytes());
+        let tables = HashMap::new();
+        Ok((Self { connection, naming, tables, has_one_entry, most_row_bytes }, listing))
     }
 
-    pub fn shape(&self, index: usize) -> Shape {
-        let Table { columns, key, .. } = &self.tables[index];
-        let columns = columns.iter().map(|column| (column.name.clone(), column.ty()));
-        Shape { columns: columns.collect(), key: key.clone() }
+    /// The server does not list a table that the account may not read.
+    async fn confirm_missing(&mut self, from: &str) -> Result<(), Fault> {
+        let [database, table] = self.naming.parts(from);
+        self.connection.lock(&sql_name(&database, &table)).await.map(drop)
     }
 
-    pub fn may_widen(&self, index: usize) -> bool {
-        self.tables[index].columns.iter().any(|column| column.form.has_days())
+    async fn snapshot(&mut self, tables: &[Chosen]) -> Result<Vec<Result<Shape>>, Failure> {
+        let (connection, mut locks, mut shapes) = (&mut self.connection, Vec::new(), Vec::new());
+        connection.run("SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
+        // The snapshot is taken at the first row that is read, and taking a lock reads none.
+        connection.run("START TRANSACTION READ ONLY").await?;
+        for Chosen { listed, from, .. } in tables {
+            let gone = || Problem::unavailable(format!("{from} was dropped as the scan began"));
+            let lock = connection.lock(&sql_name(&listed.schema, &listed.name)).await;
+            locks
+                .push(Fault::split(lock)?.and_then(|exists| exists.then_some(()).ok_or_else(gone)));
+        }
+        let is_alone = self.has_one_entry && tables.len() == 1;
+        for (index, (chosen, lock)) in tables.iter().zip(locks).enumerate() {
+            let described = match lock {
+                Ok(()) => Table::describe(connection, chosen, is_alone, self.most_row_bytes).await,
+                Err(why) => Err(Fault::Table(why)),
+            };
+            shapes.push(Fault::split(described)?.map(|(table, shape)| {
+                self.tables.insert(index, table);
+                shape
+            }));
+        }
+        Ok(shapes)
     }
 
-    pub async fn read(
+    async fn read(
         &mut self,
         index: usize,
-        mut each: impl FnMut(&str) -> Result<()>,
-    ) -> Result<(), Failure> {
-        let table = &mut self.tables[index];
-        let (name, query) = (table.name.sql(), table.select());
-        let (mut json, mut has_widened) = (String::new(), false);
-        let take = |row: mysql_async::Row| {
-            json.clear();
-            for (place, column) in table.columns.iter_mut().enumerate() {
-                json.push_str(&column.label);
-                let value = row.as_ref(place);
-                value.and_then(|value| column.form.write(&mut json, value)).ok_or_else(|| {
-                    Failure::fatal(format!(
-                        "the column {:?} of {name} has a value that is no {}, such as text that is \
-                         not Unicode; correct it, and resume",
-                        column.name,
-                        column.ty()
-                    ))
-                })?;
-                if !column.is_wide && value.is_some_and(values::is_unusual) {
-                    (column.is_wide, has_widened) = (true, true);
-                }
-            }
-            json.push('}');
-            if has_widened { Ok(()) } else { Ok(each(&json)?) }
+        mut each: impl FnMut(&Row) -> Result<(), Fault>,
+    ) -> Result<Option<Shape>, Fault> {
+        let (table, mut row) = (&self.tables[&index], Row::default());
+        let take = |values| {
+            table.fill(&mut row, &values);
+            each(&row)
         };
-        self.connection.stream(&name, &query, take).await
+        self.connection.stream(&table.name, &table.select, take).await.map(|()| None)
     }
 }
 
-fn needs_transactions(mapping: &SourceTable, engine: &str, name: &Name) -> Failure {
-    Failure::fixable(format!(
-        "{} is stored by {engine}, which has no transactions, so no snapshot covers it and other \
-         tables; give it a source of its own, or run: ALTER TABLE {} ENGINE = InnoDB;",
-        mapping.from,
-        name.sql()
-    ))
+/// The tables of `databases`, whose names may be patterns. To list those of all can take long.
+async fn list(
+    connection: &mut Connection,
+    databases: &BTreeSet<String>,
+) -> Result<Vec<Listed>, Failure> {
+    let mut tables = BTreeSet::<(String, String, String)>::new();
+    if databases.iter().any(|database| database.contains('*')) {
+        tables.extend(connection.ask::<(_, _, _)>(TABLES, ()).await?);
+    } else {
+        let query = format!("{TABLES} WHERE TABLE_SCHEMA = ?");
+        for database in databases {
+            tables.extend(connection.ask::<(_, _, _)>(&query, (database,)).await?);
+        }
+    }
+    let listed = |(schema, name, kind): (String, String, String)| {
+        let is_base = matches!(&*kind, "BASE TABLE" | "SYSTEM VERSIONED");
+        let is_table = is_base && !SYSTEM_DATABASES.contains(&&*schema);
+        Listed { id: None, schema, name, is_table }
+    };
+    Ok(tables.into_iter().map(listed).collect())
 }

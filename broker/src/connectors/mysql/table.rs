@@ -1,149 +1,141 @@
 //! What the server says of a table, to an account that may only select from it.
 
-use erstwhile_engine::Type;
-use erstwhile_schemas::SourceTable;
+use erstwhile_schemas::Problem;
 use indexmap::IndexMap;
+use mysql_async::Value;
 
 use super::connection::Connection;
 use super::values::Form;
-use crate::sources::Failure;
-use crate::sources::scan::layout::{Copied, choose_key, label, quoted};
+use crate::ingest::scan::{Chosen, Fault, backticked};
+use crate::ingest::{Cell, Row, Shape};
 
 const OF_TABLE: &str = "WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+/// The types whose values can take megabytes.
+const LARGE_TYPES: [&str; 5] = ["mediumtext", "longtext", "mediumblob", "longblob", "json"];
 
 /// A column's name, type, character set, and the expression that generates it.
-type Listed = (String, String, Option<String>, Option<Vec<u8>>);
+type Described = (String, String, Option<String>, Option<Vec<u8>>);
 
-pub struct Name {
-    database: String,
-    table: String,
-}
-
-impl Name {
-    /// Reads `table` or `database.table`, where either part may be in backticks.
-    pub fn parse(from: &str, default_database: Option<&str>) -> Result<Self, Failure> {
-        let (mut parts, mut part, mut is_quoted) = (Vec::new(), String::new(), false);
-        let mut rest = from.chars().peekable();
-        while let Some(next) = rest.next() {
-            match next {
-                '`' if is_quoted && rest.next_if_eq(&'`').is_some() => part.push('`'),
-                '`' => is_quoted = !is_quoted,
-                '.' if !is_quoted => parts.push(std::mem::take(&mut part)),
-                _ => part.push(next),
-            }
-        }
-        let database = parts.pop().or_else(|| default_database.map(str::to_owned));
-        match database {
-            Some(database) if parts.is_empty() && !is_quoted => Ok(Self { database, table: part }),
-            _ => Err(Failure::fatal(format!(
-                "{from:?} does not name a table; write DATABASE.TABLE, or TABLE with a database in \
-                 the URL, and put a name that has a dot in backticks"
-            ))),
-        }
-    }
-
-    pub fn sql(&self) -> String {
-        format!("{}.{}", quoted(&self.database, "`"), quoted(&self.table, "`"))
-    }
-
-    fn params(&self) -> (&str, &str) {
-        (&self.database, &self.table)
-    }
-}
-
-pub struct Column {
-    pub name: String,
-    pub label: String,
-    pub form: Form,
-    /// It is a STRING because it holds, or once held, a day such as `0000-00-00`.
-    pub is_wide: bool,
-}
-
-impl Column {
-    pub fn ty(&self) -> Type {
-        if self.is_wide { Type::String } else { self.form.usual_type() }
-    }
-
-    /// Without the cast, a BIT comes as bytes from a column, and as digits from a view's expression.
-    fn sql(&self) -> String {
-        let name = quoted(&self.name, "`");
-        if self.form == Form::Bits { format!("CAST({name} AS UNSIGNED)") } else { name }
-    }
+/// A table's name in a statement.
+pub fn sql_name(database: &str, table: &str) -> String {
+    format!("{}.{}", backticked(database), backticked(table))
 }
 
 pub struct Table {
-    pub name: Name,
-    pub columns: Vec<Column>,
-    pub key: Vec<String>,
-    /// Its storage engine, if that has no transactions.
-    pub plain_engine: Option<String>,
+    pub name: String,
+    /// It gives each column, and then how many bytes the large ones have.
+    pub select: String,
+    forms: Vec<Form>,
+    most_row_bytes: usize,
 }
 
 impl Table {
     pub async fn describe(
         connection: &mut Connection,
-        name: Name,
-        mapping: &SourceTable,
-        copied: &Copied,
-    ) -> Result<Self, Failure> {
+        chosen: &Chosen,
+        is_alone: bool,
+        most_row_bytes: usize,
+    ) -> Result<(Self, Shape), Fault> {
+        let params = (&*chosen.listed.schema, &*chosen.listed.name);
+        let name = sql_name(params.0, params.1);
         let query = format!(
             "SELECT t.ENGINE, e.TRANSACTIONS FROM information_schema.TABLES t \
              JOIN information_schema.ENGINES e ON e.ENGINE = t.ENGINE {OF_TABLE}"
         );
         // A view has none.
-        let engine = connection.ask::<(String, Option<String>)>(&query, name.params()).await?.pop();
+        let engine = connection.ask::<(String, Option<String>)>(&query, params).await?.pop();
+        // Such an engine keeps a table still for one statement, and no longer.
+        if let Some((engine, transactions)) = &engine
+            && transactions.as_deref() != Some("YES")
+            && !is_alone
+        {
+            return Err(Fault::Table(Problem::invalid(format!(
+                "{} is stored by {engine}, which has no transactions, so no snapshot covers it and \
+                 other tables; give it a source of its own, or run: ALTER TABLE {name} ENGINE = InnoDB;",
+                chosen.from,
+            ))));
+        }
         let query = format!(
             "SELECT COLUMN_NAME, COLUMN_TYPE, CHARACTER_SET_NAME, GENERATION_EXPRESSION \
              FROM information_schema.COLUMNS {OF_TABLE} ORDER BY ORDINAL_POSITION"
         );
-        let listed: Vec<Listed> = connection.ask(&query, name.params()).await?;
+        let described: Vec<Described> = connection.ask(&query, params).await?;
         let mut definition = String::new();
-        if engine.is_some() && listed.iter().any(|(_, declared, ..)| declared == "longtext") {
-            let query = format!("SHOW CREATE TABLE {}", name.sql());
+        if engine.is_some() && described.iter().any(|(_, declared, ..)| declared == "longtext") {
+            let query = format!("SHOW CREATE TABLE {name}");
             let shown = connection.ask::<(Vec<u8>, Vec<u8>)>(&query, ()).await?.pop();
             definition = String::from_utf8_lossy(&shown.unwrap_or_default().1).into_owned();
         }
 
-        let (mut columns, mut row_end) = (Vec::new(), None);
-        for (index, (name, declared, character_set, generated)) in listed.into_iter().enumerate() {
+        let (mut columns, mut forms, mut row_end) = (Vec::new(), Vec::new(), None);
+        for (name, mut declared, character_set, generated) in described {
             // This check is all that marks a JSON column in MariaDB.
-            let check = format!("CHECK (json_valid({}))", quoted(&name, "`"));
-            let form = if declared == "longtext" && definition.contains(&check) {
-                Form::Json
-            } else {
-                Form::of(&declared, character_set.is_some_and(|set| set != "binary"))
-            };
+            let check = format!("CHECK (json_valid({}))", backticked(&name));
+            if declared == "longtext" && definition.contains(&check) {
+                declared = "json".to_owned();
+            }
             if generated.as_deref() == Some(b"ROW END".as_slice()) {
                 row_end = Some(name.clone());
             }
-            let is_wide = form.has_days() && copied.type_of(&name) == Some(&Type::String);
-            columns.push(Column { label: label(index, &name), name, form, is_wide });
+            let form = Form::of(&declared, character_set.is_some_and(|set| set != "binary"));
+            forms.push(form);
+            columns.push((name, form.ty(), declared));
         }
-        let usable = usable_keys(connection, &name, row_end).await?;
-        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
-        let key = choose_key(mapping, copied, &names, usable)?;
-        let plain = engine.filter(|(_, transactions)| transactions.as_deref() != Some("YES"));
-        Ok(Self { name, columns, key, plain_engine: plain.map(|(engine, _)| engine) })
+        let unique_keys = unique_keys(connection, params, row_end).await?;
+        let shape = chosen.shape(columns, &unique_keys).map_err(Fault::Table)?;
+        let select = format!("SELECT {} FROM {name}", select_list(&shape, &forms, most_row_bytes));
+        Ok((Self { name, select, forms, most_row_bytes }, shape))
     }
 
-    pub fn select(&self) -> String {
-        let columns: Vec<_> = self.columns.iter().map(Column::sql).collect();
-        format!("SELECT {} FROM {}", columns.join(", "), self.name.sql())
+    /// Fills `row` from a result of [`Self::select`].
+    pub fn fill(&self, row: &mut Row, values: &mysql_async::Row) {
+        row.clear();
+        let mut json = String::new();
+        for (place, form) in self.forms.iter().enumerate() {
+            json.clear();
+            match values.as_ref(place) {
+                Some(Value::NULL) => row.push(Cell::Null),
+                Some(value) if form.write(&mut json, value).is_some() => {
+                    row.push(Cell::Value(&json))
+                }
+                _ => row.push(Cell::Unknown),
+            }
+        }
+        let large_bytes = values.get_opt::<usize, _>(self.forms.len()).and_then(Result::ok);
+        row.cut_bytes = large_bytes.filter(|bytes| *bytes > self.most_row_bytes);
     }
 }
 
+/// The server leaves out the large values of a row that could not be held. The client can only
+/// refuse such a row by closing the connection, which would end the snapshot for every table.
+fn select_list(shape: &Shape, forms: &[Form], most_row_bytes: usize) -> String {
+    let name = |place: usize| backticked(&shape.columns[place].name);
+    let is_large = |place: &usize| LARGE_TYPES.contains(&&*shape.columns[*place].source_type);
+    let lengths =
+        (0..forms.len()).filter(is_large).map(|at| format!(" + IFNULL(LENGTH({}), 0)", name(at)));
+    let large_bytes = format!("0{}", lengths.collect::<String>());
+    let value = |place: usize| match forms[place] {
+        // A BIT comes as bytes from a column, and as digits from a view's expression.
+        Form::Bits => format!("CAST({} AS UNSIGNED), ", name(place)),
+        _ if is_large(&place) && !shape.key.places().contains(&place) => {
+            format!("IF({large_bytes} > {most_row_bytes}, NULL, {}), ", name(place))
+        }
+        _ => format!("{}, ", name(place)),
+    };
+    (0..forms.len()).map(value).collect::<String>() + &large_bytes
+}
+
 /// MariaDB adds `row_end` to each key of a versioned table, and it is the same in all current rows.
-async fn usable_keys(
+async fn unique_keys(
     connection: &mut Connection,
-    name: &Name,
+    params: (&str, &str),
     row_end: Option<String>,
-) -> Result<Vec<Vec<String>>, Failure> {
+) -> Result<Vec<Vec<String>>, Fault> {
     let query = format!(
         "SELECT INDEX_NAME, COLUMN_NAME, NULLABLE FROM information_schema.STATISTICS {OF_TABLE} \
          AND NON_UNIQUE = 0 ORDER BY INDEX_NAME <> 'PRIMARY', INDEX_NAME, SEQ_IN_INDEX"
     );
-    let parts: Vec<(String, Option<String>, String)> =
-        connection.ask(&query, name.params()).await?;
+    let parts: Vec<(String, Option<String>, String)> = connection.ask(&query, params).await?;
     let mut keys = IndexMap::<_, Vec<_>, foldhash::fast::RandomState>::default();
     for (index, column, nullable) in parts {
         if column.is_none() || column != row_end {

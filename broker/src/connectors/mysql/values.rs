@@ -3,11 +3,10 @@
 use std::fmt::Write;
 
 use erstwhile_engine::Type;
-use jiff::civil::Date;
 use mysql_async::Value;
 use serde::de::IgnoredAny;
 
-use crate::sources::scan::layout::{push_bytes, push_float, push_integer, push_text};
+use crate::ingest::json;
 
 /// How the values of a column are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,8 +54,7 @@ impl Form {
         }
     }
 
-    /// The type of a column whose values are all usual.
-    pub fn usual_type(self) -> Type {
+    pub fn ty(self) -> Type {
         match self {
             Self::Integer => Type::Integer,
             Self::Long => Type::Long,
@@ -71,23 +69,17 @@ impl Form {
         }
     }
 
-    /// Whether it allows days such as `0000-00-00`, which only a STRING holds.
-    pub fn has_days(self) -> bool {
-        matches!(self, Self::Date | Self::Timestamp(_))
-    }
-
     /// Appends `value`, unless it is not of this form.
     pub fn write(self, out: &mut String, value: &Value) -> Option<()> {
         match (self, value) {
-            (_, Value::NULL) => out.push_str("null"),
-            (_, Value::Int(number)) => push_integer(out, *number),
-            (_, Value::UInt(number)) => push_integer(out, *number),
-            (_, Value::Float(number)) => push_float(out, *number),
-            (_, Value::Double(number)) => push_float(out, *number),
+            (_, Value::Int(number)) => json::integer(out, *number),
+            (_, Value::UInt(number)) => json::integer(out, *number),
+            (_, Value::Float(number)) => json::float(out, *number),
+            (_, Value::Double(number)) => json::float(out, *number),
             (Self::Number, Value::Bytes(digits)) => decimal(out, str::from_utf8(digits).ok()?)?,
-            (Self::Binary, Value::Bytes(bytes)) => push_bytes(out, bytes),
-            (Self::Text, Value::Bytes(text)) => push_text(out, str::from_utf8(text).ok()?),
-            (Self::Json, Value::Bytes(text)) => json(out, str::from_utf8(text).ok()?),
+            (Self::Binary, Value::Bytes(bytes)) => json::bytes(out, bytes),
+            (Self::Text, Value::Bytes(text)) => json::text(out, str::from_utf8(text).ok()?),
+            (Self::Json, Value::Bytes(text)) => document(out, str::from_utf8(text).ok()?),
             (Self::Date, Value::Date(year, month, day, ..)) => {
                 write!(out, "\"{year:04}-{month:02}-{day:02}\"").ok()?;
             }
@@ -109,12 +101,6 @@ impl Form {
     }
 }
 
-/// Whether it has a day that is in no calendar.
-pub fn is_unusual(value: &Value) -> bool {
-    let Value::Date(year, month, day, ..) = *value else { return false };
-    year == 0 || Date::new(year.cast_signed(), month.cast_signed(), day.cast_signed()).is_err()
-}
-
 /// ZEROFILL pads with zeros, which JSON does not allow.
 fn decimal(out: &mut String, text: &str) -> Option<()> {
     let (sign, digits) = text.split_at(usize::from(text.starts_with('-')));
@@ -125,10 +111,10 @@ fn decimal(out: &mut String, text: &str) -> Option<()> {
 }
 
 /// MariaDB's JSON is text under a check, which a session can turn off.
-fn json(out: &mut String, text: &str) {
+fn document(out: &mut String, text: &str) {
     match serde_json::from_str::<IgnoredAny>(text) {
         Ok(_) => out.push_str(text),
-        Err(_) => push_text(out, text),
+        Err(_) => json::text(out, text),
     }
 }
 

@@ -2,14 +2,17 @@
 //!
 //! SQLite blocks, so it works on another thread, and is interrupted when the snapshot is dropped.
 
+mod path;
 mod table;
 mod values;
 
+use std::collections::HashMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use erstwhile_schemas::Problem;
 use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, InterruptHandle, OpenFlags};
@@ -17,22 +20,29 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use self::table::Table;
-use super::layout::{Copied, most_read_bytes};
-use super::{LOCK_PATIENCE, ROW_PATIENCE};
+use self::path::sqlite_path;
+use self::table::{Table, ask};
 use crate::Result;
-use crate::sources::sink::Shape;
-use crate::sources::{Failure, Link};
+use crate::ingest::scan::{self, Chosen, Database, Fault, LOCK_PATIENCE, ROW_PATIENCE};
+use crate::ingest::{
+    Case, Connector, Context, Failure, Listed, Listing, Login, Naming, Row, Shape,
+};
 
-/// Rows cross between the threads as lines of text, about this much at a time.
+pub const CONNECTOR: Connector = scan::connector::<Sqlite>(&["sqlite"], Login::None, false);
+
+/// Virtual tables, the tables that hold their data, and SQLite's own have to be named.
+const TABLES: &str = "SELECT name, type = 'table' AND name NOT GLOB 'sqlite_*' \
+                      FROM pragma_table_list WHERE schema = ?1 ORDER BY name";
+/// Rows cross between the threads about this much at a time.
 const BATCH_BYTES: usize = 64 << 10;
 const WAITING_BATCHES: usize = 4;
 const INTERRUPT_INTERVAL: Duration = Duration::from_millis(20);
 
-pub struct Snapshot {
+struct Sqlite {
     file: File,
     stamp: Stamp,
-    tables: Vec<Table>,
+    /// By their places in the snapshot.
+    tables: HashMap<usize, Table>,
     most_row_bytes: usize,
 }
 
@@ -50,12 +60,12 @@ struct Stamp {
     written: Option<(u64, Option<SystemTime>)>,
 }
 
-impl Snapshot {
-    pub async fn open(link: &Link) -> Result<Self, Failure> {
-        let path = link.sqlite_path()?;
+impl Database for Sqlite {
+    const HAS_LOOSE_TYPES: bool = true;
+
+    async fn open(context: &Context) -> Result<(Self, Listing), Failure> {
+        let path = sqlite_path(&context.settings().url, context.sqlite_dir())?;
         let file = File::open(&path).map_err(explain)?;
-        let wanted = link.tables().iter().map(|table| (table.clone(), Copied::of(link, table)));
-        let wanted: Vec<_> = wanted.collect();
         let work = file.spawn(move |connection| {
             // The snapshot is taken at the first read.
             connection.execute_batch("BEGIN").map_err(explain)?;
@@ -63,48 +73,68 @@ impl Snapshot {
             first("SELECT '' || count(*) FROM sqlite_schema").map_err(explain)?;
             let is_wal = first("PRAGMA journal_mode").map_err(explain)? == "wal";
             check_whole_pages(connection, &path)?;
-            let stamp = Stamp::of(path, is_wal)?;
-            let tables =
-                wanted.iter().map(|(table, ours)| Table::describe(connection, table, ours));
-            Ok((stamp, tables.collect::<Result<_, _>>()?))
+            Ok((Stamp::of(path, is_wal)?, ask(connection, TABLES, "main")?))
         });
         let (stamp, tables) = outcome(work).await?;
-        Ok(Self { file, stamp, tables, most_row_bytes: most_read_bytes(link) })
+        let listed = |(name, is_table)| Listed { id: None, schema: String::new(), name, is_table };
+        let naming = Naming { quote: None, default_schema: String::new(), case: Case::Any };
+        Ok((
+            Self { file, stamp, tables: HashMap::new(), most_row_bytes: context.most_wire_bytes() },
+            Listing::new(naming, tables.into_iter().map(listed).collect()),
+        ))
     }
 
-    pub fn shape(&self, index: usize) -> Shape {
-        self.tables[index].shape()
+    async fn snapshot(&mut self, tables: &[Chosen]) -> Result<Vec<Result<Shape>>, Failure> {
+        let (tables, mut shapes) = (tables.to_vec(), Vec::new());
+        let work = self.file.spawn(move |connection| {
+            Ok(Vec::from_iter(tables.iter().map(|table| Table::describe(connection, table))))
+        });
+        let described = outcome(work).await;
+        self.stamp.check()?;
+        for (index, table) in described?.into_iter().enumerate() {
+            let table = Fault::split(table)?;
+            shapes.push(table.clone().map(|table| table.shape));
+            self.tables.extend(table.map(|table| (index, table)));
+        }
+        Ok(shapes)
     }
 
-    pub async fn read(
+    async fn read(
         &mut self,
         index: usize,
-        mut each: impl FnMut(&str) -> Result<()>,
-    ) -> Result<(), Failure> {
+        mut each: impl FnMut(&Row) -> Result<(), Fault>,
+    ) -> Result<Option<Shape>, Fault> {
         let (sender, mut batches) = mpsc::channel(WAITING_BATCHES);
-        let (mut table, most_row_bytes) = (self.tables[index].clone(), self.most_row_bytes);
+        let (mut table, most_row_bytes) = (self.tables[&index].clone(), self.most_row_bytes);
         let work = self.file.spawn(move |connection| {
             let send = |batch| sender.blocking_send(batch).map_err(|_| ended());
-            let mut batch = String::new();
-            table.read(connection, most_row_bytes, |row| {
-                batch.extend([row, "\n"]);
-                if batch.len() < BATCH_BYTES { Ok(()) } else { send(std::mem::take(&mut batch)) }
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let has_widened = table.read(connection, most_row_bytes, |row| {
+                batch.push(row.clone());
+                bytes += row.size_bytes();
+                if bytes >= BATCH_BYTES {
+                    bytes = 0;
+                    send(std::mem::take(&mut batch))?;
+                }
+                Ok(())
             })?;
             send(batch)?;
-            Ok(table)
+            Ok(has_widened.then_some(table))
         });
-        let taken = async {
+        // If this ends early, it drops the receiver, which ends the read.
+        let taken = async move {
             while let Some(batch) = bounded(batches.recv()).await? {
-                batch.lines().try_for_each(&mut each)?;
+                batch.iter().try_for_each(&mut each)?;
                 tokio::task::yield_now().await;
             }
             outcome(work).await
         };
-        let table = taken.await;
+        let wider = taken.await;
         // It comes first, because it would explain any other failure.
         self.stamp.check()?;
-        self.tables[index] = table?;
-        Ok(())
+        let wider = wider?;
+        self.tables.extend(wider.clone().map(|table| (index, table)));
+        Ok(wider.map(|table| table.shape))
     }
 }
 
@@ -125,8 +155,8 @@ impl File {
 
     fn spawn<T: Send + 'static>(
         &self,
-        work: impl FnOnce(&Connection) -> Result<T, Failure> + Send + 'static,
-    ) -> JoinHandle<Result<T, Failure>> {
+        work: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
+    ) -> JoinHandle<Result<T, Fault>> {
         let connection = Arc::downgrade(&self.connection);
         tokio::task::spawn_blocking(move || work(&connection.upgrade().ok_or_else(ended)?.lock()))
     }
@@ -161,17 +191,21 @@ impl Stamp {
     }
 }
 
-/// SQLite reads the missing end of a file's last page as zeros, and so gives other rows.
+/// SQLite reads the missing end of a file's last page as zeros, and so gives other rows. It reads
+/// an empty file as one whose tables were all dropped.
 fn check_whole_pages(connection: &Connection, path: &Path) -> Result<(), Failure> {
     let page_bytes = connection.query_row("PRAGMA page_size", [], |row| row.get::<_, u32>(0));
     let page_bytes = u64::from(page_bytes.map_err(explain)?);
-    if path.metadata().map_err(|_| replaced())?.len().is_multiple_of(page_bytes) {
+    let file_bytes = path.metadata().map_err(|_| replaced())?.len();
+    if file_bytes > 0 && file_bytes.is_multiple_of(page_bytes) {
         return Ok(());
     }
-    Err(Failure::fixable("the SQLite file ends within a page, so it is cut short; copy it again"))
+    Err(Failure::fixable(
+        "the SQLite file is empty, or ends within a page, so it is cut short; copy it again",
+    ))
 }
 
-async fn outcome<T>(work: JoinHandle<Result<T, Failure>>) -> Result<T, Failure> {
+async fn outcome<T>(work: JoinHandle<Result<T, Fault>>) -> Result<T, Fault> {
     bounded(work).await?.map_err(|_| ended())?
 }
 
@@ -190,9 +224,13 @@ fn replaced() -> Failure {
     )
 }
 
-fn explain(error: rusqlite::Error) -> Failure {
+fn explain(error: rusqlite::Error) -> Fault {
     let said = format!("SQLite said: {error}");
-    match error.sqlite_error_code() {
+    Fault::Source(match error.sqlite_error_code() {
+        // These are about one statement: a view that is broken, or an expression that fails.
+        None | Some(ErrorCode::Unknown | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
+            return Fault::Table(Problem::invalid(said));
+        }
         Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Failure::retry(format!(
             "{said}; a writer kept the file for over {LOCK_PATIENCE:?}. With \
              PRAGMA journal_mode = WAL, readers and writers do not wait for each other"
@@ -202,5 +240,5 @@ fn explain(error: rusqlite::Error) -> Failure {
              its -wal and -shm files"
         )),
         _ => Failure::fixable(said),
-    }
+    })
 }

@@ -1,15 +1,14 @@
 //! A table in a SQLite file, and its rows.
 
 use erstwhile_engine::Type;
-use erstwhile_schemas::SourceTable;
+use erstwhile_schemas::Problem;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 
 use super::explain;
 use super::values::Form;
-use crate::sources::Failure;
-use crate::sources::scan::layout::{Copied, choose_key, label, quoted, too_large};
-use crate::sources::sink::Shape;
+use crate::ingest::scan::{Chosen, Fault, backticked};
+use crate::ingest::{Cell, Row, Shape};
 
 /// Generated columns are read. The hidden ones of a virtual table are not.
 const COLUMNS: &str = "SELECT name, type, pk FROM pragma_table_xinfo(?1) WHERE hidden <> 1";
@@ -25,130 +24,116 @@ const UNIQUE_PARTS: &str = r#"
 #[derive(Clone)]
 pub struct Table {
     name: String,
-    columns: Vec<Column>,
-    key: Vec<String>,
-}
-
-#[derive(Clone)]
-struct Column {
-    name: String,
-    label: String,
-    form: Form,
-    /// What to try, in order, for a value that `form` does not hold.
-    other_forms: Vec<Form>,
+    pub shape: Shape,
+    /// For each column, the form that it has, and then those to try for a value that does not fit.
+    forms: Vec<Vec<Form>>,
 }
 
 impl Table {
-    pub fn describe(
-        connection: &Connection,
-        mapping: &SourceTable,
-        copied: &Copied,
-    ) -> Result<Self, Failure> {
-        let name = &mapping.from;
+    pub fn describe(connection: &Connection, chosen: &Chosen) -> Result<Self, Fault> {
+        let name = &chosen.listed.name;
         let listed: Vec<(String, String, i64)> = ask(connection, COLUMNS, name)?;
-        if listed.is_empty() {
-            return Err(Failure::fixable(format!(
-                "the file has no table {name:?}; check its name, or if it was dropped or renamed, \
-                 bring it back"
-            )));
-        }
         let mut primary: Vec<_> = listed.iter().filter(|(.., place)| *place > 0).collect();
         primary.sort_by_key(|(.., place)| *place);
-        let mut usable: Vec<Vec<_>> = vec![primary.iter().map(|part| part.0.clone()).collect()];
-        usable.retain(|key| !key.is_empty());
+        let mut keys: Vec<Vec<_>> = vec![primary.iter().map(|part| part.0.clone()).collect()];
+        keys.retain(|key| !key.is_empty());
         let parts: Vec<(String, Option<String>)> = ask(connection, UNIQUE_PARTS, name)?;
         let indexes = parts.chunk_by(|one, other| one.0 == other.0);
-        usable.extend(indexes.filter_map(|parts| {
+        keys.extend(indexes.filter_map(|parts| {
             parts.iter().map(|(_, column)| column.clone()).collect::<Option<Vec<_>>>()
         }));
-        let names: Vec<_> = listed.iter().map(|(name, ..)| name.as_str()).collect();
-        let key = choose_key(mapping, copied, &names, usable)?;
-
-        let column = |(index, (name, declared, _)): (usize, (String, String, i64))| {
-            let (form, other_forms) = match (key.contains(&name), copied.type_of(&name)) {
-                (true, ours) => key_forms(Form::of(&declared), ours),
-                (false, Some(Type::Json)) => (Form::Any, Vec::new()),
-                (false, _) => (Form::of(&declared), vec![Form::Any]),
+        let columns = listed.into_iter().map(|(name, it, _)| (name, Form::of(&it).ty(), it));
+        let (mut shape, mut all) =
+            (chosen.shape(columns, &keys).map_err(Fault::Table)?, Vec::new());
+        for (place, column) in shape.columns.iter_mut().enumerate() {
+            let declared = Form::of(&column.source_type);
+            let forms = match chosen.settled_type(&column.name, &column.source_type) {
+                settled if shape.key.places().contains(&place) => key_forms(declared, settled),
+                Some(Type::Json) => vec![Form::Any],
+                _ => vec![declared, Form::Any],
             };
-            Column { label: label(index, &name), name, form, other_forms }
-        };
-        let columns = listed.into_iter().enumerate().map(column).collect();
-        Ok(Self { name: name.clone(), columns, key })
+            column.ty = forms[0].ty();
+            all.push(forms);
+        }
+        Ok(Self { name: name.clone(), shape, forms: all })
     }
 
-    pub fn shape(&self) -> Shape {
-        let columns = self.columns.iter().map(|column| (column.name.clone(), column.form.ty()));
-        Shape { columns: columns.collect(), key: self.key.clone() }
-    }
-
-    /// Gives each row as JSON, up to the first that changes the shape.
+    /// Gives each row up to the first that changes the shape, and tells whether one did. The rest
+    /// are still looked at, so that one read finds the changes to all columns.
     pub fn read(
         &mut self,
         connection: &Connection,
         most_row_bytes: usize,
-        mut each: impl FnMut(&str) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
-        let names: Vec<_> = self.columns.iter().map(|column| quoted(&column.name, "`")).collect();
+        mut each: impl FnMut(&Row) -> Result<(), Fault>,
+    ) -> Result<bool, Fault> {
+        let names: Vec<_> = self.shape.columns.iter().map(|it| backticked(&it.name)).collect();
         // Unlike double quotes, backticks never make a string of an unknown name.
-        let query = format!("SELECT {} FROM {}", names.join(", "), quoted(&self.name, "`"));
+        let query = format!("SELECT {} FROM {}", names.join(", "), backticked(&self.name));
         let mut statement = connection.prepare(&query).map_err(explain)?;
         let mut rows = statement.query([]).map_err(explain)?;
-        let (mut json, mut has_widened) = (String::new(), false);
-        while let Some(row) = rows.next().map_err(explain)? {
-            json.clear();
-            for (place, column) in self.columns.iter_mut().enumerate() {
-                json.push_str(&column.label);
-                let value = row.get_ref(place).map_err(explain)?;
-                if let ValueRef::Text(bytes) | ValueRef::Blob(bytes) = value
-                    && json.len() + bytes.len() > most_row_bytes
-                {
-                    return Err(too_large(&self.name));
+        let (mut row, mut json, mut has_widened) = (Row::default(), String::new(), false);
+        while let Some(values) = rows.next().map_err(explain)? {
+            row.clear();
+            let mut bytes = 0;
+            for place in 0..names.len() {
+                let value = values.get_ref(place).map_err(explain)?;
+                let size = value.as_bytes().map_or(0, <[u8]>::len);
+                bytes += size;
+                if value == ValueRef::Null {
+                    row.push(Cell::Null);
+                    continue;
                 }
-                while column.form.write(&mut json, value).is_none() {
-                    column.widen(&self.name, value)?;
+                let is_small_key =
+                    size <= most_row_bytes && self.shape.key.places().contains(&place);
+                if bytes > most_row_bytes && !is_small_key {
+                    row.push(Cell::Unknown);
+                    continue;
+                }
+                json.clear();
+                while self.forms[place][0].write(&mut json, value).is_none() {
+                    self.widen(place, value)?;
                     has_widened = true;
                 }
+                row.push(Cell::Value(&json));
             }
-            json.push('}');
+            row.cut_bytes = (bytes > most_row_bytes).then_some(bytes);
             if !has_widened {
-                each(&json)?;
+                each(&row)?;
             }
         }
-        Ok(())
+        Ok(has_widened)
     }
-}
 
-impl Column {
-    fn widen(&mut self, table: &str, value: ValueRef<'_>) -> Result<(), Failure> {
-        if self.other_forms.is_empty() {
-            return Err(Failure::fatal(format!(
-                "the key column {:?} of {table} has a value of type {} that fits no type with the \
+    fn widen(&mut self, place: usize, value: ValueRef<'_>) -> Result<(), Fault> {
+        let (forms, column) = (&mut self.forms[place], &mut self.shape.columns[place]);
+        if forms.len() == 1 {
+            return Err(Fault::Table(Problem::invalid(format!(
+                "the key column {:?} of {} has a value of type {} that fits no type with the \
                  others, or is not Unicode; give its values one type, or name another `key`",
+                column.name,
                 self.name,
                 value.data_type()
-            )));
+            ))));
         }
-        self.form = self.other_forms.remove(0);
+        forms.remove(0);
+        column.ty = forms[0].ty();
         Ok(())
     }
 }
 
-/// A key keeps the type that our copy has. Until there is one, it takes any that fits. No form comes
-/// twice, since a read that ends in the shape it began with is taken as whole.
-fn key_forms(declared: Form, ours: Option<&Type>) -> (Form, Vec<Form>) {
-    let mut forms = [declared].into_iter().chain(Form::OF_KEYS);
-    if let Some(form) = forms.find(|form| Some(&form.ty()) == ours) {
-        return (form, Vec::new());
-    }
+/// A key keeps the type that our copy has. Until there is one, it takes any that fits.
+fn key_forms(declared: Form, ours: Option<&Type>) -> Vec<Form> {
     let first = if declared == Form::Any { Form::Long } else { declared };
-    (first, Form::OF_KEYS.into_iter().filter(|form| *form != first).collect())
+    let mut forms = vec![first];
+    forms.extend(Form::OF_KEYS.into_iter().filter(|form| *form != first));
+    forms.iter().find(|form| Some(&form.ty()) == ours).copied().map_or(forms, |form| vec![form])
 }
 
-fn ask<T>(connection: &Connection, query: &str, table: &str) -> Result<Vec<T>, Failure>
+pub fn ask<T>(connection: &Connection, query: &str, name: &str) -> Result<Vec<T>, Fault>
 where
     T: for<'a> TryFrom<&'a rusqlite::Row<'a>, Error = rusqlite::Error>,
 {
     let mut statement = connection.prepare(query).map_err(explain)?;
-    let rows = statement.query_map([table], |row| T::try_from(row)).map_err(explain)?;
+    let rows = statement.query_map([name], |row| T::try_from(row)).map_err(explain)?;
     rows.collect::<Result<_, _>>().map_err(explain)
 }

@@ -3,7 +3,7 @@
 use erstwhile_engine::Type;
 use rusqlite::types::ValueRef;
 
-use crate::sources::scan::layout::{push_bytes, push_float, push_integer, push_text};
+use crate::ingest::json;
 
 /// How the values of a column are read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,23 +50,24 @@ impl Form {
     /// Appends `value` if this form holds it exactly.
     pub fn write(self, out: &mut String, value: ValueRef<'_>) -> Option<()> {
         match (self, value) {
-            (_, ValueRef::Null) => out.push_str("null"),
             (Self::Long | Self::Number | Self::Any, ValueRef::Integer(number)) => {
-                push_integer(out, number);
+                json::integer(out, number);
             }
-            (Self::Double, ValueRef::Real(number)) => push_float(out, number),
+            (Self::Double, ValueRef::Real(number)) => json::float(out, number),
             (Self::Number | Self::Any, ValueRef::Real(number)) if number.is_finite() => {
-                push_float(out, number);
+                json::float(out, number);
             }
-            (Self::Text, ValueRef::Text(bytes)) => push_text(out, str::from_utf8(bytes).ok()?),
-            (Self::Binary, ValueRef::Blob(bytes)) => push_bytes(out, bytes),
+            (Self::Text, ValueRef::Text(bytes)) => json::text(out, str::from_utf8(bytes).ok()?),
+            (Self::Binary, ValueRef::Blob(bytes)) => json::bytes(out, bytes),
             (Self::Any, ValueRef::Real(number)) => {
-                tagged(out, "real", |out| push_float(out, number))
+                tagged(out, "real", |out| json::float(out, number))
             }
-            (Self::Any, ValueRef::Blob(bytes)) => tagged(out, "blob", |out| push_bytes(out, bytes)),
+            (Self::Any, ValueRef::Blob(bytes)) => {
+                tagged(out, "blob", |out| json::bytes(out, bytes))
+            }
             (Self::Any, ValueRef::Text(bytes)) => match str::from_utf8(bytes) {
-                Ok(text) => push_text(out, text),
-                Err(_) => tagged(out, "text", |out| push_bytes(out, bytes)),
+                Ok(text) => json::text(out, text),
+                Err(_) => tagged(out, "text", |out| json::bytes(out, bytes)),
             },
             _ => return None,
         }

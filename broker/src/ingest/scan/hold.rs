@@ -2,14 +2,14 @@
 
 use erstwhile_schemas::Problem;
 
-use crate::sources::sink::Counts;
+use crate::ingest::diff::Counts;
 
 /// A table of up to this many rows may lose them all.
 const SMALL_TABLE_ROWS: u64 = 100;
 const MAX_TABLES_NAMED: usize = 10;
 
 /// Why a scan with these counts must wait for an operator, if it must.
-pub fn reason(source: &str, tables: &[Counts]) -> Option<Problem> {
+pub(super) fn reason(source: &str, tables: &[Counts]) -> Option<Problem> {
     let loses_most = |table: &&Counts| {
         table.rows_before() > SMALL_TABLE_ROWS && table.deleted * 2 > table.rows_before()
     };

@@ -1,63 +1,109 @@
 //! The kind `scan`: reads whole tables again and again, and writes how they differ from ours.
 //!
 //! - A scan is one snapshot of all the source's tables, and one transaction here.
-//! - One that fails, or is held, applies nothing.
-//! - It keeps no state but the tables themselves. So a hold cannot be lost: each scan finds it anew.
+//! - A table with a fault of its own is left out, and the next scan tries it again.
+//! - A scan that fails, or is held, changes no row and no column.
+//! - A hold is not stored, so it cannot be lost: each scan finds it anew.
 
+mod database;
 mod hold;
-mod layout;
-mod mysql;
 mod once;
-mod reader;
-mod sqlite;
+mod rehearsal;
+#[cfg(test)]
+mod tests;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
-use erstwhile_schemas::SourcePhase;
+use erstwhile_engine::TableDef;
+use erstwhile_schemas::{Problem, SourceKind, SourcePhase};
 
-use self::reader::Reader;
-use super::sink::Sink;
-use super::{Failure, Link, Remote, postgres};
+pub use self::database::{Chosen, Database, Fault, LOCK_PATIENCE, ROW_PATIENCE, backticked};
+use self::once::Outcome;
+use super::layout::Wanted;
+use super::{Connector, Context, Failure, Ingest, Login};
 
-/// How long a scan waits for a table or a file that is locked.
-const LOCK_PATIENCE: Duration = Duration::from_secs(5);
-/// How long a database may be silent. A view can take long to give its first row.
-const ROW_PATIENCE: Duration = Duration::from_mins(10);
-
-pub async fn check(link: &Link) -> Result<(), Failure> {
-    if link.remote() == Remote::Postgres {
-        // To open its snapshot can take a pass over the tables.
-        return postgres::Snapshot::check(link).await;
+/// The connector that scans a `D`.
+pub const fn connector<D: Database>(
+    schemes: &'static [&'static str],
+    login: Login,
+    has_schemas: bool,
+) -> Connector {
+    Connector {
+        kind: SourceKind::Scan,
+        schemes,
+        login,
+        has_schemas,
+        check: |context| Box::pin(check::<D>(context)),
+        run: |context, ingest| Box::pin(run::<D>(context, ingest)),
+        cleanup: None,
     }
-    let reader = Reader::open(link).await?;
-    for (index, table) in link.tables().iter().enumerate() {
-        once::definition(link, table, &reader.shape(index))?;
+}
+
+/// Refuses a table that is newly named and could not be scanned. It reads no rows.
+async fn check<D: Database>(context: &Context) -> Result<(), Failure> {
+    let (made, mut chosen) = (context.made_copies()?, Vec::new());
+    let (mut database, listing) = D::open(context).await?;
+    for entry in context.settings().tables.iter().filter(|entry| !entry.is_pattern()) {
+        if made.iter().any(|copy| copy.record.home == entry.from) {
+            continue;
+        }
+        let Some(place) = listing.find(&entry.from) else {
+            database.confirm_missing(&entry.from).await?;
+            let from = &entry.from;
+            return Err(Failure::fixable(format!("there is no table {from:?}; check its name")));
+        };
+        chosen.push(Chosen::new(&listing, place, entry));
+    }
+    let shapes = database.snapshot(&chosen).await?;
+    database.close().await;
+    for (table, shape) in chosen.iter().zip(shapes) {
+        let wanted = Wanted::new(&shape?);
+        TableDef::plain(&wanted.source_columns(), &wanted.key_names(), context.limits()).map_err(
+            |problem| {
+                let detail = format!("{} cannot be copied: {}", table.from, problem.detail);
+                Problem::new(problem.code, detail)
+            },
+        )?;
     }
     Ok(())
 }
 
-pub async fn run(link: &Link, sink: &mut Sink) -> Result<Infallible, Failure> {
-    let mut first_request = None;
+async fn run<D: Database>(context: &Context, ingest: &mut Ingest) -> Result<Infallible, Failure> {
+    let (monitor, mut is_first) = (&context.monitor, true);
+    let every = context.settings().every.map_or(Duration::MAX, Duration::from);
     loop {
-        let waiting = std::iter::from_fn(|| link.waiting_scan_request());
-        let requests: Vec<_> = first_request.into_iter().chain(waiting).collect();
+        let requests: Vec<_> = std::iter::from_fn(|| monitor.take_scan_request()).collect();
         let accept_deletes = requests.iter().any(|request| request.accept_deletes);
-        link.set_phase(SourcePhase::Scanning);
-        let outcome = once::scan(link, sink, accept_deletes).await?;
-        match &outcome {
-            Ok(report) => link.scanned(*report),
-            Err(why) => link.hold(why.clone()),
+        context.set_phase(SourcePhase::Scanning);
+        // The snapshot is taken after this, so it has all that was committed by now.
+        let started_at = context.now();
+        let (database, listing) = D::open(context).await?;
+        if std::mem::take(&mut is_first) {
+            ingest.select(&listing.naming).await?;
         }
-        link.set_phase(SourcePhase::Waiting);
+        let scan = once::Scan { context, ingest, database, started_at, accept_deletes };
+        let reply = match scan.run(&listing).await? {
+            Outcome::Applied(report) => {
+                monitor.report(|live| {
+                    (live.last_scan, live.hold) = (Some(report), None);
+                    live.scans += 1;
+                });
+                let failed = ingest.copies().find_map(|(_, copy)| copy.record.error());
+                failed.cloned().map_or(Ok(report), Err)
+            }
+            Outcome::Held(why) => {
+                tracing::warn!(source = context.name(), "{}", why.detail);
+                monitor.report(|live| live.hold = Some(why.clone()));
+                Err(why)
+            }
+        };
+        context.healthy();
+        context.set_phase(SourcePhase::Waiting);
+        context.settled();
         for request in requests {
-            request.reply(outcome.clone());
+            _ = request.reply.send(reply.clone());
         }
-        first_request = tokio::time::timeout(link.every(), link.scan_request()).await.ok();
+        _ = tokio::time::timeout(every, monitor.scan_is_wanted()).await;
     }
-}
-
-/// Scans leave nothing in the database.
-pub async fn remove(_: &Link) -> Result<(), Failure> {
-    Ok(())
 }

@@ -1,149 +1,187 @@
-//! One scan.
-//!
-//! Dropping a column, or changing its type, takes its values from our copy, and cannot wait for the
-//! scan's own transaction. So a scan that would change columns is rehearsed first: it is read to
-//! its end and held to every rule, with the tables left as they are.
+//! One scan: chooses the tables, makes those that are new, compares each, and commits.
 
-use erstwhile_engine::TableDef;
-use erstwhile_schemas::{Cause, ScanReport, SourceTable};
+use erstwhile_schemas::{Cause, Problem, ScanReport, Time};
 
-use super::hold;
-use super::reader::Reader;
+use super::{Chosen, Database, Fault, hold};
 use crate::Result;
 use crate::clock::seconds_between;
-use crate::sources::sink::{Counts, Reconcile, Shape, Sink, Target, TxInfo};
-use crate::sources::{Failure, Link};
+use crate::ingest::diff::{Counts, Diff, Target};
+use crate::ingest::{Context, CopyId, Failure, Ingest, Listing, Shape, TxInfo};
 
-/// The inner error is why the scan is held.
-pub async fn scan(
-    link: &Link,
-    sink: &mut Sink,
-    accept_deletes: bool,
-) -> Result<Result<ScanReport>, Failure> {
-    let clock = &link.broker().store.clock;
-    let held = |counts: &[Counts]| hold::reason(link.name(), counts).filter(|_| !accept_deletes);
-    // The snapshot is taken after this, so it has all that was committed by now.
-    let started_at = clock.now();
-    let mut reader = Reader::open(link).await?;
-    survey_new_tables(link, &mut reader).await?;
-    // A column only ever widens, so this ends.
-    let compared = loop {
-        if changes_columns(link, &reader)? {
-            let Some(counts) = rehearse(link, sink, &mut reader).await? else { continue };
+pub(super) struct Scan<'a, D> {
+    pub context: &'a Context,
+    pub ingest: &'a mut Ingest,
+    pub database: D,
+    pub started_at: Time,
+    pub accept_deletes: bool,
+}
+
+pub(super) enum Outcome {
+    Applied(ScanReport),
+    Held(Problem),
+}
+
+/// A table in which this scan has found no fault so far.
+struct Fit {
+    id: CopyId,
+    /// Its place in the snapshot.
+    index: usize,
+    shape: Shape,
+}
+
+impl<D: Database> Scan<'_, D> {
+    pub async fn run(mut self, listing: &Listing) -> Result<Outcome, Failure> {
+        self.ingest.caught_up(self.context).await?;
+        // A table may have been left half emptied.
+        while self.ingest.work().await? {}
+        let tables = self.choose(listing).await?;
+        let tables = self.create_copies(tables).await?;
+        self.context.monitor.report(|live| live.is_ready = true);
+
+        let (mut diff, mut compared) = self.compare(tables).await?;
+        let (source, accept_deletes) = (self.context.name(), self.accept_deletes);
+        let held = |counts: &[Counts]| hold::reason(source, counts).filter(|_| !accept_deletes);
+        if compared.iter().any(|(_, target)| target.has_new_key) {
+            // Emptying a table takes transactions of its own, so that pass was only a rehearsal.
+            let (_, counts) = diff.finish().await?;
             if let Some(why) = held(&counts) {
-                return Ok(Err(why));
+                self.database.close().await;
+                self.ingest.flush().await?;
+                return Ok(Outcome::Held(why));
+            }
+            for (table, _) in compared.iter().filter(|(_, target)| target.has_new_key) {
+                self.rekey(table).await?;
+            }
+            let tables = compared.into_iter().map(|(table, _)| table).collect();
+            (diff, compared) = self.compare(tables).await?;
+        }
+        // The database need not keep its snapshot while we write.
+        self.database.close().await;
+        let (stage, counts) = diff.finish().await?;
+        if let Some(why) = held(&counts) {
+            drop(stage);
+            self.ingest.flush().await?;
+            return Ok(Outcome::Held(why));
+        }
+
+        for (Fit { id, shape, .. }, target) in compared {
+            self.ingest.shape(id, shape).await?;
+            let copy = self.ingest.copy(id);
+            if copy.record.error().is_some()
+                || copy.table()?.schema().version != target.table.schema().version
+            {
+                return Err(Failure::retry(format!("{} changed as it was scanned", copy.name())));
+            }
+            self.ingest.end_comparison(id)?;
+        }
+        let info = TxInfo { cause: Some(Cause::Scan), ..TxInfo::default() };
+        self.ingest.commit_stage(info, stage, Some(self.started_at)).await?;
+        Ok(Outcome::Applied(report(&counts, self.started_at, self.context.now())))
+    }
+
+    /// Finds each copy's table, and takes the snapshot.
+    async fn choose(&mut self, listing: &Listing) -> Result<Vec<Fit>, Failure> {
+        let (mut ids, mut chosen, mut fit) = (Vec::new(), Vec::new(), Vec::new());
+        for (id, place) in self.ingest.resolve(listing).await? {
+            self.ingest.reclaim(id);
+            let Some(place) = place else {
+                let from = self.ingest.copy(id).from();
+                match Fault::split(self.database.confirm_missing(from).await)? {
+                    Ok(()) => self.ingest.dropped(id).await?,
+                    Err(why) => self.ingest.unfit(id, why).await?,
+                }
+                continue;
+            };
+            self.ingest.found(id, listing, place);
+            ids.push(id);
+            chosen.push(Chosen::of(listing, place, self.ingest.copy(id)));
+        }
+        let shapes = self.database.snapshot(&chosen).await?;
+        for (index, (id, shape)) in ids.into_iter().zip(shapes).enumerate() {
+            match shape {
+                Ok(shape) => fit.push(Fit { id, index, shape }),
+                Err(why) => self.ingest.unfit(id, why).await?,
             }
         }
-        let mut targets = Vec::new();
-        for (index, table) in link.tables().iter().enumerate() {
-            targets.push(sink.shape(&table.into(), &reader.shape(index)).await?);
-        }
-        let mut compared = sink.reconcile(origin()).await?;
-        if compare(&mut reader, &targets, &mut compared).await? {
-            break compared;
-        }
-    };
-    // The database need not keep its snapshot while we write.
-    reader.close().await;
-    let diff = compared.finish().await?;
-    if let Some(why) = held(diff.counts()) {
-        return Ok(Err(why));
+        Ok(fit)
     }
+
+    /// Makes the copies that are not there yet, so that they can be subscribed to.
+    async fn create_copies(&mut self, tables: Vec<Fit>) -> Result<Vec<Fit>, Failure> {
+        let mut fit = Vec::new();
+        for mut table in tables {
+            let id = table.id;
+            if self.ingest.copy(id).table.is_none() {
+                match Fault::split(self.survey(&mut table).await)? {
+                    Ok(()) => self.ingest.shape(id, table.shape.clone()).await?,
+                    Err(why) => self.ingest.unfit(id, why).await?,
+                }
+                if self.ingest.copy(id).record.error().is_some() {
+                    continue;
+                }
+            }
+            fit.push(table);
+        }
+        self.ingest.flush().await?;
+        Ok(fit)
+    }
+
+    /// Finds the types that a new table's values need.
+    async fn survey(&mut self, table: &mut Fit) -> Result<(), Fault> {
+        while D::HAS_LOOSE_TYPES
+            && let Some(wider) = self.database.read(table.index, |_| Ok(())).await?
+        {
+            table.shape = wider;
+        }
+        Ok(())
+    }
+
+    /// Stages how the tables' rows differ from ours, and gives the tables that were read whole.
+    async fn compare(&mut self, tables: Vec<Fit>) -> Result<(Diff, Vec<(Fit, Target)>), Failure> {
+        let (mut diff, mut compared) = (Diff::new(self.ingest.destination.clone()), Vec::new());
+        for mut table in tables {
+            // A column only ever widens, so this ends.
+            while let Some(target) = self.ingest.rehearse(table.id, &table.shape).await? {
+                let (mark, mut rows) = (diff.mark(), diff.table(&target)?);
+                let outcome = match self.database.read(table.index, |row| rows.take(row)).await {
+                    Ok(None) => rows.finish().await.map(|()| None),
+                    outcome => outcome,
+                };
+                match Fault::split(outcome)? {
+                    Ok(None) => compared.push((table, target)),
+                    Ok(Some(wider)) => {
+                        diff.rewind(mark)?;
+                        table.shape = wider;
+                        continue;
+                    }
+                    Err(why) => {
+                        diff.rewind(mark)?;
+                        self.ingest.unfit(table.id, why).await?;
+                    }
+                }
+                break;
+            }
+        }
+        Ok((diff, compared))
+    }
+
+    /// Deletes a copy's rows, and gives it the new key.
+    async fn rekey(&mut self, table: &Fit) -> Result<()> {
+        self.ingest.shape(table.id, table.shape.clone()).await?;
+        while self.ingest.work().await? {}
+        self.ingest.shape(table.id, table.shape.clone()).await?;
+        self.ingest.flush().await
+    }
+}
+
+fn report(counts: &[Counts], started_at: Time, now: Time) -> ScanReport {
     let mut report = ScanReport::default();
-    for table in diff.counts() {
+    (report.started_at, report.seconds) = (started_at, seconds_between(started_at, now));
+    for table in counts {
         report.rows += table.inserted + table.updated + table.unchanged;
         report.inserted += table.inserted;
         report.updated += table.updated;
         report.deleted += table.deleted;
     }
-    diff.apply(&(), Some(started_at)).await?;
-    (report.started_at, report.seconds) = (started_at, seconds_between(started_at, clock.now()));
-    Ok(Ok(report))
-}
-
-/// The table that `shape` asks for, if there can be one.
-pub fn definition(link: &Link, table: &SourceTable, shape: &Shape) -> Result<TableDef> {
-    let limits = &link.broker().config.limits;
-    TableDef::plain(&shape.source_columns(), &shape.key, limits).map_err(|mut problem| {
-        problem.detail = format!("{} cannot be copied: {}", table.from, problem.detail);
-        problem
-    })
-}
-
-/// Finds the types that a new table's values need, since a key's type can never change.
-async fn survey_new_tables(link: &Link, reader: &mut Reader) -> Result<(), Failure> {
-    for (index, table) in link.tables().iter().enumerate() {
-        if link.broker().store.catalog().find(&table.to).is_none() && reader.may_widen(index) {
-            while !reader.read(index, |_| Ok(())).await? {}
-        }
-    }
-    Ok(())
-}
-
-fn changes_columns(link: &Link, reader: &Reader) -> Result<bool> {
-    let (catalog, mut changes) = (link.broker().store.catalog(), false);
-    for (index, table) in link.tables().iter().enumerate() {
-        if let Some(ours) = catalog.find(&table.to) {
-            let wanted = definition(link, table, &reader.shape(index))?;
-            changes |= ours.definition.follow(&wanted.copied_as(&table.to, None))?.is_some();
-        }
-    }
-    Ok(changes)
-}
-
-/// Whether every table kept its shape. If not, the comparison is incomplete.
-async fn compare(
-    reader: &mut Reader,
-    targets: &[Target],
-    compared: &mut Reconcile<'_>,
-) -> Result<bool, Failure> {
-    for (index, target) in targets.iter().enumerate() {
-        compared.table(target)?;
-        if !reader.read(index, |row| compared.row(row)).await? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
-}
-
-/// Checks each row against the columns to come, and compares only its key with ours. It gives
-/// nothing if a table widened meanwhile.
-async fn rehearse(
-    link: &Link,
-    sink: &mut Sink,
-    reader: &mut Reader,
-) -> Result<Option<Vec<Counts>>, Failure> {
-    let (catalog, limits) = (link.broker().store.catalog(), &link.broker().config.limits);
-    let mut targets = Vec::new();
-    for (index, table) in link.tables().iter().enumerate() {
-        let wanted = definition(link, table, &reader.shape(index))?;
-        let ours = catalog.find(&table.to).map(|ours| &ours.definition);
-        let present = ours.filter(|ours| takes_bare_keys(ours)).unwrap_or(&wanted);
-        targets.push((sink.define(&table.into(), present).await?, wanted));
-    }
-    let mut compared = sink.reconcile(origin()).await?;
-    for (index, (target, wanted)) in targets.iter().enumerate() {
-        compared.table(target)?;
-        let each = |row: &str| {
-            let row = wanted.schema.encode_copied_row(row, limits).map_err(|mut problem| {
-                problem.detail = format!("a row for {}: {}", target.name(), problem.detail);
-                problem
-            })?;
-            compared.row(&row.key.json)
-        };
-        if !reader.read(index, each).await? {
-            return Ok(None);
-        }
-    }
-    Ok(Some(compared.finish().await?.counts().to_vec()))
-}
-
-/// Every table that a scan has shaped does. One that is being taken over may have NOT NULL columns.
-fn takes_bare_keys(table: &TableDef) -> bool {
-    let key = table.schema.key_names();
-    table.schema.columns().iter().all(|column| !column.not_null || key.contains(&column.name))
-}
-
-fn origin() -> TxInfo {
-    TxInfo { cause: Some(Cause::Scan), ..TxInfo::default() }
+    report
 }

@@ -1,6 +1,5 @@
 //! The sink, against the real writer and store.
 
-mod diffs;
 mod tables;
 mod transactions;
 

@@ -43,8 +43,8 @@ async fn bad_settings_are_refused_by_name_and_nothing_is_stored() {
         (json!({"kind": "oracle"}), "`kind` must be"),
         (json!({"url": "shop.db"}), "sqlite://"),
         (json!({"url": "sqlite://shop.db?mode=rw"}), "no user or options"),
-        (remote("postgres", "mysql://127.0.0.1/shop"), "need the kind `scan`"),
-        (remote("erstwhile", "sqlite://shop.db"), "the other broker's"),
+        (remote("postgres", "mysql://127.0.0.1/shop"), "needs the kind `scan`"),
+        (remote("erstwhile", "sqlite://shop.db"), "begins with http"),
         (remote("erstwhile", "http://me:pw@127.0.0.1"), "as `token`"),
         (remote("postgres", "postgres://me:****@127.0.0.1/shop"), "send the real one"),
         (replica("token", json!("****")), "send the real one"),
@@ -118,7 +118,7 @@ async fn only_files_under_the_sqlite_folder_are_read() {
 }
 
 #[tokio::test]
-async fn a_second_put_changes_the_interval_or_adds_tables_and_nothing_else() {
+async fn a_second_put_changes_the_interval_or_the_tables_and_nothing_else() {
     let (shop, broker) = with_source().await;
     shop.sql("CREATE TABLE notes (name TEXT NOT NULL); INSERT INTO notes VALUES ('a')");
     let again = broker.try_source("shop", Shop::source()).await;
@@ -131,7 +131,6 @@ async fn a_second_put_changes_the_interval_or_adds_tables_and_nothing_else() {
         (json!({"url": "sqlite://other.db"}), "reads sqlite://shop.db"),
         (json!({"kind": "erstwhile", "url": broker.url(), "every": null}), "kind is `scan`"),
         (json!({"tables": [{"from": "orders", "history": "target"}]}), "other settings"),
-        (json!({"tables": [notes]}), "orders, which is left out"),
     ] {
         let reply = broker.try_source("shop", shop_with(fields)).await;
         assert_says(&reply.problem(409, "conflict"), &[words]);
@@ -143,6 +142,11 @@ async fn a_second_put_changes_the_interval_or_adds_tables_and_nothing_else() {
     broker.scan_source("shop").await;
     assert_eq!(broker.copied_rows("notes").await, json!([{"name": "a"}]));
     assert_eq!(broker.copied_events("orders").await.len(), 2);
+
+    let fewer = broker.put_source("shop", shop_with(json!({"tables": [notes]}))).await;
+    assert_eq!(fewer["table_states"].as_array().unwrap().len(), 1);
+    broker.put_rows("orders", json!({"id": 3})).await;
+    assert_eq!(broker.copied_rows("orders").await.as_array().unwrap().len(), 3);
 }
 
 #[tokio::test]
@@ -205,21 +209,22 @@ async fn a_pause_lasts_through_a_crash_and_a_delete_through_a_restart() {
 }
 
 #[tokio::test]
-async fn a_failure_lasts_through_a_restart_until_it_is_resumed() {
+async fn a_failed_table_stays_so_through_a_restart_until_it_is_mended() {
     let (shop, mut broker) = with_source().await;
     shop.sql("ALTER TABLE orders RENAME TO old; CREATE TABLE orders (item TEXT PRIMARY KEY)");
-    let refused = broker.source_action("shop", "scan", json!({})).await.json();
-    let failed = broker.wait_for_source("shop", "failed").await;
-    assert_eq!(failed["error"], refused);
-    shop.sql("DROP TABLE orders; ALTER TABLE old RENAME TO orders");
+    let refused = broker.source_action("shop", "scan", json!({})).await.problem(409, "conflict");
     broker.kill();
     broker.restart().await.unwrap();
-    assert_eq!(broker.source("shop").await["error"], refused);
-    assert_eq!(sample(&broker, "state", Some("failed")).await, Some(1.0));
+    let source = broker.source("shop").await;
+    assert_eq!(
+        json!([source["state"], source["table_states"][0]["error"]]),
+        json!(["running", refused])
+    );
+    assert_eq!(sample(&broker, "table_state", Some("failed")).await, Some(1.0));
 
-    let resumed = broker.source_action("shop", "resume", json!({})).await.ok();
-    assert_eq!((&resumed["state"], &resumed["error"]), (&json!("running"), &Value::Null));
+    shop.sql("DROP TABLE orders; ALTER TABLE old RENAME TO orders");
     assert_eq!(broker.scan_source("shop").await["rows"], 2);
+    assert_eq!(broker.source("shop").await["table_states"][0]["state"], "running");
 }
 
 #[tokio::test]

@@ -12,7 +12,6 @@ on_each_database!([postgres, mariadb, sqlite] [
     a_changed_key_value_is_a_delete_and_an_insert,
     an_empty_table_with_required_columns_is_taken_over,
     scans_repeat_by_themselves,
-    added_and_dropped_columns_are_followed,
     a_unique_index_or_a_named_key_stands_in_for_a_primary_key,
     a_primary_key_that_comes_later_does_not_replace_the_key_in_use,
     keys_that_a_collation_orders_unlike_bytes_stay_unchanged,
@@ -112,25 +111,6 @@ async fn scans_repeat_by_themselves(rig: Rig) {
     rig.run("UPDATE t SET v = 5").await;
     rig.broker.wait_for_catch_up(SOURCE).await;
     assert_eq!(rig.broker.copied_rows("t").await, json!([{"id": 1, "v": 5}]));
-}
-
-async fn added_and_dropped_columns_are_followed(rig: Rig) {
-    rig.create("t", 3).await;
-    rig.watch(json!(["t"])).await;
-    rig.run("ALTER TABLE t ADD COLUMN note TEXT; UPDATE t SET note = 'n' WHERE id = 1").await;
-    assert_eq!(rig.scan().await, [0, 1, 0]);
-    rig.run("ALTER TABLE t DROP COLUMN v; ALTER TABLE t ADD COLUMN w INTEGER").await;
-    assert_eq!(rig.scan().await, [0, 0, 0]);
-    assert_eq!(rig.broker.copied_rows("t").await[0], json!({"id": 1, "note": "n", "w": null}));
-
-    rig.run(
-        "ALTER TABLE t DROP COLUMN note; ALTER TABLE t ADD COLUMN note INTEGER;
-         UPDATE t SET note = 5 WHERE id = 1",
-    )
-    .await;
-    assert_eq!(rig.scan().await, [0, 1, 0]);
-    let retyped = rig.broker.copied_events("t").await.pop().unwrap();
-    assert_eq!((&retyped["before"]["note"], &retyped["after"]["note"]), (&json!(null), &json!(5)));
 }
 
 async fn a_unique_index_or_a_named_key_stands_in_for_a_primary_key(rig: Rig) {

@@ -1,4 +1,4 @@
-//! A scan that fails applies nothing, in any database.
+//! A fault stays in its table, and never looks like deletion, in any database.
 
 use serde_json::json;
 
@@ -7,68 +7,64 @@ use crate::support::wait_until;
 
 on_each_database!([postgres, mariadb, sqlite] [
     a_missing_table_is_no_deletion_and_is_found_again,
-    a_bad_row_stops_the_scan_before_any_row_or_column_is_changed,
-    a_changed_key_is_refused,
+    a_bad_row_fails_only_its_table_and_changes_none_of_its_rows_or_columns,
     an_error_after_most_of_the_rows_deletes_none_of_the_rest,
-    a_vast_row_fails_the_source_and_names_the_limit,
+    a_vast_row_fails_its_table_and_names_its_key_and_the_limit,
 ]);
 
 async fn a_missing_table_is_no_deletion_and_is_found_again(rig: Rig) {
     rig.create("a", 3).await;
     rig.create("gone", 3).await;
     rig.watch(json!(["a", "gone"])).await;
-    let before = rig.trace().await;
     rig.run("DELETE FROM a; DROP TABLE gone").await;
-    assert_says(&rig.try_scan().await.problem(400, "invalid"), &["gone"]);
-    assert_says(&rig.broker.wait_for_source(SOURCE, "retrying").await["error"], &["gone"]);
-    assert_eq!(rig.trace().await, before);
+    assert_eq!(rig.scan().await, [0, 0, 3]);
+    assert_eq!(rig.state("gone").await["state"], "dropped");
+    let source = rig.broker.source(SOURCE).await;
+    assert_eq!(source["complete_through"], source["last_scan"]["started_at"]);
 
-    rig.run("CREATE TABLE next (id INTEGER PRIMARY KEY, v INTEGER)").await;
-    rig.fill("next", 3).await;
-    rig.run("ALTER TABLE next RENAME TO gone").await;
-    rig.broker.wait_for_source(SOURCE, "running").await;
-    assert_eq!(rig.broker.copied_rows("a").await, json!([]));
-    assert_eq!(rig.broker.copied_events("gone").await.len(), 3);
+    rig.create("gone", 4).await;
+    assert_eq!(rig.scan().await, [1, 0, 0]);
+    assert_eq!(rig.state("gone").await["state"], "running");
+    assert_eq!(rig.broker.copied_events("gone").await.len(), 4);
 }
 
-async fn a_bad_row_stops_the_scan_before_any_row_or_column_is_changed(mut rig: Rig) {
+async fn a_bad_row_fails_only_its_table_and_changes_none_of_its_rows_or_columns(mut rig: Rig) {
     rig.broker.set_config("[limits]\nrow_bytes = 2000\nkey_bytes = 1000");
     rig.broker.restart().await.unwrap();
-    rig.create("a", 3).await;
-    rig.run("CREATE TABLE b (id INTEGER, note TEXT); INSERT INTO b VALUES (1, 'kept')").await;
-    rig.watch(json!(["a", {"from": "b", "key": ["id"]}])).await;
+    rig.create("a", 1).await;
+    rig.create("c", 1).await;
+    rig.run(
+        "CREATE TABLE b (id INTEGER, note TEXT, v INTEGER); INSERT INTO b VALUES (1, 'kept', 0)",
+    )
+    .await;
+    rig.watch(json!(["a", {"from": "b", "key": ["id"]}, "c"])).await;
+    let through = rig.broker.source(SOURCE).await["complete_through"].take();
+    rig.run("ALTER TABLE b DROP COLUMN v").await;
     let long = format!("(2, '{}')", "x".repeat(2000));
-    let bad_rows = [
+    for (rows, words) in [
         ("(1, 'bad')", ["{\"id\":1}", "name a key"]),
         ("(5, 'bad'), (5, 'bad')", ["{\"id\":5}", "name a key"]),
-        ("(NULL, 'bad')", ["for b", "not null"]),
-        (&long, ["for b", "limits.row_bytes"]),
-    ];
-    for change in ["UPDATE a SET v = 1", "ALTER TABLE a DROP COLUMN v"] {
-        let before = rig.trace().await;
-        rig.run(change).await;
-        for (index, (rows, words)) in bad_rows.iter().enumerate() {
-            rig.run(&format!("DELETE FROM b WHERE note <> 'kept'; INSERT INTO b VALUES {rows}"))
-                .await;
-            let action = if index == 0 { "scan" } else { "resume" };
-            rig.broker.source_action(SOURCE, action, json!({})).await;
-            assert_says(&rig.broker.wait_for_source(SOURCE, "failed").await["error"], words);
-            assert_eq!(rig.trace().await, before);
-        }
-        rig.run("DELETE FROM b WHERE note <> 'kept'").await;
-        rig.broker.source_action(SOURCE, "resume", json!({})).await.ok();
-        rig.scan().await;
+        ("(NULL, 'bad')", ["{\"id\":null} of b", "not null"]),
+        (&long, ["{\"id\":2} of b", "limits.row_bytes"]),
+    ] {
+        rig.run(&format!(
+            "DELETE FROM b WHERE note <> 'kept'; INSERT INTO b VALUES (0, 'good'), {rows};
+             UPDATE a SET v = v + 1; UPDATE c SET v = v + 1"
+        ))
+        .await;
+        let problem = rig.try_scan().await.json();
+        assert_says(&problem, &words);
+        let (source, table) = (rig.broker.source(SOURCE).await, rig.state("b").await);
+        assert_eq!(json!([source["state"], source["last_scan"]["updated"]]), json!(["running", 2]));
+        assert_eq!(json!([table["state"], table["error"]]), json!(["failed", problem]));
+        assert_eq!([&source["complete_through"], &table["complete_through"]], [&through; 2]);
+        assert_eq!(rig.state("c").await["complete_through"], source["last_scan"]["started_at"]);
+        assert_eq!(rig.broker.copied_rows("b").await, json!([{"id": 1, "note": "kept", "v": 0}]));
     }
-    assert_eq!(rig.broker.copied_rows("a").await, json!([{"id": 1}, {"id": 2}, {"id": 3}]));
-}
-
-async fn a_changed_key_is_refused(rig: Rig) {
-    rig.create("t", 3).await;
-    rig.watch(json!(["t"])).await;
-    let before = rig.trace().await;
-    rig.run("DROP TABLE t; CREATE TABLE t (id INTEGER, v INTEGER PRIMARY KEY)").await;
-    assert_says(&rig.try_scan().await.problem(409, "conflict"), &["key"]);
-    assert_eq!(rig.trace().await, before);
+    rig.run("DELETE FROM b WHERE note <> 'kept'").await;
+    assert_eq!(rig.scan().await, [0, 0, 0]);
+    assert_eq!(rig.broker.copied_rows("b").await, json!([{"id": 1, "note": "kept"}]));
+    assert_ne!(rig.broker.source(SOURCE).await["complete_through"], through);
 }
 
 async fn an_error_after_most_of_the_rows_deletes_none_of_the_rest(rig: Rig) {
@@ -88,10 +84,11 @@ async fn an_error_after_most_of_the_rows_deletes_none_of_the_rest(rig: Rig) {
         "{}",
         reply.text
     );
+    assert_eq!(rig.state("shown").await["state"], "failed");
     assert_eq!(rig.trace().await, before);
 }
 
-async fn a_vast_row_fails_the_source_and_names_the_limit(rig: Rig) {
+async fn a_vast_row_fails_its_table_and_names_its_key_and_the_limit(rig: Rig) {
     let (ty, half) = match rig.database {
         Database::Postgres(..) => ("TEXT", "repeat('x', 9000000)"),
         Database::Mariadb(..) => ("LONGTEXT", "repeat('x', 9000000)"),
@@ -99,11 +96,14 @@ async fn a_vast_row_fails_the_source_and_names_the_limit(rig: Rig) {
     };
     rig.run(&format!("CREATE TABLE t (id INTEGER PRIMARY KEY, v INTEGER, a {ty}, b {ty})")).await;
     rig.fill("t", 3).await;
-    rig.watch(json!(["t"])).await;
+    rig.create("u", 1).await;
+    rig.watch(json!(["t", "u"])).await;
     let before = rig.trace().await;
     rig.run(&format!("UPDATE t SET a = {half}, b = {half} WHERE id = 2")).await;
-    assert_says(&rig.try_scan().await.problem(413, "too_large"), &["limits.row_bytes"]);
-    rig.broker.wait_for_source(SOURCE, "failed").await;
+    let problem = rig.try_scan().await.problem(413, "too_large");
+    assert_says(&problem, &["{\"id\":2} of t", "limits.row_bytes"]);
+    assert_eq!(rig.state("t").await["error"], problem);
+    assert_eq!(rig.broker.source(SOURCE).await["last_scan"]["rows"], 1);
     assert_eq!(rig.trace().await, before);
 }
 

@@ -48,8 +48,8 @@ async fn every_common_type_is_exact() {
         ("midnight", "TIME", "'00:00:00'", "STRING", r#""00:00:00""#),
         ("wall", "DATETIME(6)", "'9999-12-31 23:59:59.999999'", "TIMESTAMP(6)", r#""9999-12-31T23:59:59.999999Z""#),
         ("instant", "TIMESTAMP NULL", "'2026-01-01 05:30:00'", "TIMESTAMP(0)", r#""2026-01-01T00:00:00Z""#),
-        ("no_day", "DATE", "'0000-00-00'", "STRING", r#""0000-00-00""#),
-        ("no_month", "DATETIME(1)", "'2026-00-05 01:02:03.4'", "STRING", r#""2026-00-05T01:02:03.4Z""#),
+        ("no_day", "DATE", "'0000-00-00'", "DATE", r#""0000-00-00""#),
+        ("no_month", "DATETIME(1)", "'2026-00-05 01:02:03.4'", "TIMESTAMP(1)", r#""2026-00-05T01:02:03.4Z""#),
     ])
     .await;
     // The text protocol prints both alike.
@@ -70,7 +70,7 @@ async fn bits_are_the_same_number_through_a_view() {
 }
 
 #[tokio::test]
-async fn a_zero_date_that_comes_later_makes_its_column_a_string_for_good() {
+async fn a_zero_date_that_comes_later_leaves_its_column_a_date() {
     let rig = Rig::mariadb().await;
     rig.watch_values(&[("born", "DATE", "'2026-02-28'", "DATE", r#""2026-02-28""#)]).await;
     for day in ["0000-00-00", "2026-02-30", "2026-03-01"] {
@@ -79,7 +79,7 @@ async fn a_zero_date_that_comes_later_makes_its_column_a_string_for_good() {
         ))
         .await;
         assert_eq!(rig.scan().await, [0, 1, 0]);
-        rig.assert_columns("t", &[("born", "STRING", &format!("\"{day}\""))]).await;
+        rig.assert_columns("t", &[("born", "DATE", &format!("\"{day}\""))]).await;
     }
 }
 

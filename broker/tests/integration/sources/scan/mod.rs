@@ -14,8 +14,10 @@ macro_rules! on_each_database {
 }
 
 mod changes;
+mod columns;
 mod faults;
 mod mariadb;
+mod patterns;
 mod postgres;
 mod servers;
 mod sqlite;
@@ -182,6 +184,13 @@ impl Rig {
             meanwhile.await;
         };
         tokio::join!(self.try_scan(), interfere).0
+    }
+
+    /// A table's entry among the source's `table_states`.
+    async fn state(&self, table: &str) -> Value {
+        let source = self.broker.source(SOURCE).await;
+        let mut states = source["table_states"].as_array().unwrap().iter();
+        states.find(|state| state["name"] == table).unwrap().clone()
     }
 
     /// Everything that a scan could change here.

@@ -29,7 +29,7 @@ async fn values_are_exact_in_another_time_zone() {
     rig.watch_values(&columns).await;
     rig.run("UPDATE t SET exact = 'NaN', born = 'infinity' WHERE id = 1").await;
     assert_eq!(rig.scan().await, [0, 1, 0]);
-    rig.assert_columns("t", &[("exact", "JSON", r#""NaN""#), ("born", "STRING", r#""infinity""#)])
+    rig.assert_columns("t", &[("exact", "NUMBER", r#""NaN""#), ("born", "DATE", r#""infinity""#)])
         .await;
     assert_eq!(rig.scan().await, [0, 0, 0]);
 }

@@ -1,5 +1,6 @@
 //! What happens on a server, or on the way to it, in the middle of a scan.
 
+use mysql_async::prelude::Queryable;
 use serde_json::json;
 
 use super::{Database, Rig, SOURCE, assert_says};
@@ -9,6 +10,7 @@ on_each_database!([postgres, mariadb] [
     a_cut_connection_changes_no_row_and_no_column,
     a_connection_cut_among_the_rows_deletes_none_of_the_rest,
     a_lost_privilege_is_no_deletion_and_no_dropped_column,
+    locked_tables_fail_and_hold_up_no_other,
     a_wrong_password_is_refused_unquoted,
 ]);
 
@@ -74,7 +76,7 @@ async fn a_connection_cut_among_the_rows_deletes_none_of_the_rest(rig: Rig) {
 
 async fn a_lost_privilege_is_no_deletion_and_no_dropped_column(rig: Rig) {
     watch_two_tables(&rig).await;
-    let (before, name) = (rig.trace().await, &rig.name);
+    let (before, name) = (rig.broker.copied_rows("b").await, &rig.name);
     let all = match rig.database {
         Database::Postgres(..) => format!("ALL TABLES IN SCHEMA {name}"),
         _ => format!("{name}.*"),
@@ -83,12 +85,45 @@ async fn a_lost_privilege_is_no_deletion_and_no_dropped_column(rig: Rig) {
     rig.run("DELETE FROM a").await;
     for _ in 0..2 {
         assert_says(&rig.try_scan().await.problem(400, "invalid"), &["GRANT SELECT"]);
-        assert_eq!(rig.trace().await, before);
+        assert_eq!(rig.state("b").await["state"], "failed");
+        assert_eq!(rig.broker.copied_rows("b").await, before);
+        assert_eq!(rig.broker.copied_rows("a").await, json!([]));
         rig.run(&format!("GRANT SELECT (id) ON b TO {name}")).await;
     }
     rig.run(&format!("GRANT SELECT ON b TO {name}")).await;
-    rig.broker.wait_for_source(SOURCE, "running").await;
-    assert_eq!(rig.broker.copied_rows("a").await, json!([]));
+    assert_eq!(rig.scan().await, [0, 0, 0]);
+}
+
+async fn locked_tables_fail_and_hold_up_no_other(rig: Rig) {
+    for table in ["a", "b", "c"] {
+        rig.create(table, 1).await;
+    }
+    rig.watch(json!(["a", "b", "c"])).await;
+    rig.run("UPDATE a SET v = 1; UPDATE b SET v = 1; UPDATE c SET v = 1").await;
+    let name = &rig.name;
+    let session: Box<dyn std::any::Any> = match &rig.database {
+        Database::Postgres(server, _) => {
+            let session = server.connect().await.unwrap();
+            session.batch_execute(&format!("BEGIN; LOCK {name}.a, {name}.b")).await.unwrap();
+            Box::new(session)
+        }
+        Database::Mariadb(server, _) => {
+            let mut session = server.connect().await.unwrap();
+            session
+                .query_drop(format!("LOCK TABLES {name}.a WRITE, {name}.b WRITE"))
+                .await
+                .unwrap();
+            Box::new(session)
+        }
+        Database::Sqlite(_) => unreachable!(),
+    };
+    assert_says(&rig.try_scan().await.problem(503, "unavailable"), &["lock"]);
+    for (table, state, v) in [("a", "failed", 0), ("b", "failed", 0), ("c", "running", 1)] {
+        assert_eq!(rig.state(table).await["state"], state);
+        assert_eq!(rig.broker.copied_rows(table).await[0]["v"], v);
+    }
+    drop(session);
+    assert_eq!(rig.scan().await, [0, 2, 0]);
 }
 
 async fn a_wrong_password_is_refused_unquoted(rig: Rig) {

@@ -68,11 +68,10 @@ async fn a_key_of_mixed_types_at_the_first_scan_makes_no_table() {
     let rig = Rig::sqlite().await;
     rig.run("CREATE TABLE t (k DATETIME PRIMARY KEY); INSERT INTO t VALUES (1), ('one')").await;
     rig.try_watch(json!(["t"])).await;
-    assert_says(&rig.broker.wait_for_source(SOURCE, "failed").await["error"], &["one type"]);
+    assert_says(&rig.state("t").await["error"], &["one type"]);
     assert_eq!(rig.broker.get("/v1/tables").await.ok()["tables"], json!([]));
 
     rig.run("DELETE FROM t WHERE k = 'one'").await;
-    rig.broker.source_action(SOURCE, "resume", json!({})).await.ok();
     rig.scan().await;
     rig.assert_columns("t", &[("k", "LONG", "1")]).await;
 }

@@ -1,0 +1,51 @@
+//! What a shape would make of a copy, with the copy left as it is.
+//!
+//! A dropped column takes its values with it, so no column may change for a scan that then fails or
+//! is held. Rows are therefore compared with the table as it would be. The copy gets the shape only
+//! when the differences are committed, and its `ALTER TABLE` goes to the writer with them.
+
+use std::sync::Arc;
+
+use erstwhile_engine::Ddl;
+
+use crate::Result;
+use crate::ingest::diff::Target;
+use crate::ingest::layout::{Migration, Rekey, Wanted};
+use crate::ingest::{CopyId, Ingest, Shape};
+
+impl Ingest {
+    /// `None` if the copy cannot take the shape, and is failed for that.
+    pub(super) async fn rehearse(&mut self, id: CopyId, shape: &Shape) -> Result<Option<Target>> {
+        let (copy, wanted) = (self.copy(id), Wanted::new(shape));
+        let mut table = copy.table()?.clone();
+        let Migration { edits, rekey } = wanted.migrate(table.schema(), &copy.record.columns);
+        if rekey == Some(Rekey::Columns) && !copy.record.may_rekey {
+            // This changes no column, and says how to allow the new key.
+            return self.shape(id, shape.clone()).await.map(|()| None);
+        }
+        if !edits.is_empty()
+            && let Ddl::Alter { alteration, .. } = Ddl::migrate(table.name().to_owned(), edits)
+        {
+            match table.definition.alter(&alteration, &self.destination.limits) {
+                Ok(definition) => table = Arc::new(table.redefined(definition)),
+                Err(problem) => {
+                    self.cannot_hold(id, problem);
+                    return Ok(None);
+                }
+            }
+        }
+        let (layout, _) = wanted.lay_out(table.schema());
+        Ok(Some(Target { table, layout, has_new_key: rekey.is_some() }))
+    }
+
+    /// Gives a copy its table, if the source has made one that the copy's record does not name.
+    /// Format 1 had no records.
+    pub(super) fn reclaim(&mut self, id: CopyId) {
+        let catalog = self.destination.store.catalog();
+        let table = catalog.find(self.copy(id).name()).filter(|it| self.destination.owns(it));
+        if let Some(table) = table.filter(|_| self.copy(id).table.is_none()) {
+            self.edit(id).table = Some(table.id);
+            self.copies[id.0].table = Some(table.clone());
+        }
+    }
+}
