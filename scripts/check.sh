@@ -14,8 +14,8 @@ run_short_chaos() {
 }
 
 check_python() {
-  step "$PYTHON_ENV/bin/ruff" format --no-cache --check examples
-  step "$PYTHON_ENV/bin/ruff" check --no-cache examples
+  step "$PYTHON_ENV/bin/ruff" format --no-cache --check examples "$DJANGO_PROJECT"
+  step "$PYTHON_ENV/bin/ruff" check --no-cache examples "$DJANGO_PROJECT"
   step "$PYTHON_ENV/bin/mypy" --strict --cache-dir "$PYTHON_ENV/mypy-cache" examples
 }
 

@@ -7,6 +7,7 @@ mod backup;
 mod cli;
 mod conformance;
 mod console;
+mod django;
 mod history;
 mod http;
 mod kafka;
