@@ -15,7 +15,7 @@ enum Command {
     BenchImport(bench::import::Options),
     /// Measures what system versioning costs, and reads of a long history beside MariaDB's.
     BenchHistory(bench::history::Options),
-    /// Measures PostgreSQL as a source beside Debezium, and a scan of a large table.
+    /// Measures PostgreSQL as a source beside Debezium, and with a large table or many tables.
     BenchSources(bench::sources::Options),
     /// Injects faults under load, and checks that every feed kept its guarantees.
     Chaos(chaos::Options),

@@ -12,6 +12,7 @@ pub enum Unit {
     PerSecond,
     Mebibytes,
     Microseconds,
+    Milliseconds,
     Seconds,
 }
 
@@ -20,6 +21,7 @@ impl Unit {
         match self {
             Self::PerSecond => Figure::Rate.with_unit(value),
             Self::Mebibytes => Figure::Memory.with_unit(value),
+            Self::Milliseconds => Figure::P99.with_unit(value),
             Self::Seconds => Figure::Cpu.with_unit(value),
             Self::Microseconds => format!("{} µs", grouped(value.round() as u64)),
         }

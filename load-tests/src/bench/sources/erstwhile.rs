@@ -4,10 +4,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use erstwhile_load_tests::{Broker, BrokerBuilder, Kafka};
-use reqwest::Method;
+use jiff::Timestamp;
+use reqwest::{Method, RequestBuilder, Response};
+use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::task::JoinHandle;
 
 use super::pipeline::Pipeline;
 use crate::bench::feed::Feed;
@@ -19,9 +22,11 @@ use crate::bench::usage;
 /// A load or a scan may last far longer than any other wait.
 const LONGEST_LOAD: Duration = Duration::from_secs(1_800);
 const POLL: Duration = Duration::from_millis(50);
+/// The table that the benchmark fills.
+pub const BENCH: &str = "public.bench";
 const SOURCE: &str = "sources/bench";
 
-/// A broker that copies the benchmark's table.
+/// A broker that copies PostgreSQL's tables.
 pub struct Copier {
     broker: Broker,
     http: reqwest::Client,
@@ -33,25 +38,66 @@ impl Copier {
         Ok(Self { broker: broker.start().await?, http })
     }
 
-    /// Creates the source, with these settings besides its URL and its table.
-    pub async fn copy(&self, database: &Postgresql, mut settings: Value) -> Result<()> {
+    /// Creates the source, with these settings besides its URL and its tables.
+    pub fn copy(
+        &self,
+        database: &Postgresql,
+        tables: &[&str],
+        mut settings: Value,
+    ) -> impl Future<Output = Result<Value>> + use<> {
         settings["url"] = database.server().url().into();
-        settings["tables"] = json!([{"from": "public.bench"}]);
-        self.call(Method::PUT, SOURCE, Some(&settings)).await.map(drop)
+        settings["tables"] = tables.iter().map(|table| json!({"from": table})).collect();
+        send(self.request(Method::PUT, SOURCE).json(&settings))
+    }
+
+    /// Follows these tables by the log, and waits until their first copies are whole.
+    pub async fn follow(&self, database: &Postgresql, tables: &[&str]) -> Result<()> {
+        self.copy(database, tables, json!({"kind": "postgres"})).await?;
+        self.wait_until_complete().await
     }
 
     /// Waits until its status has this field, and gives the field.
     pub async fn wait_for(&self, field: &str) -> Result<Value> {
+        Ok(self.wait_until(|status| !status[field].is_null()).await?[field].take())
+    }
+
+    /// Waits until every table is complete through the moment of this call.
+    pub async fn wait_until_complete(&self) -> Result<()> {
+        let now = Some(Timestamp::now());
+        let through = |status: &Value| Timestamp::deserialize(&status["complete_through"]).ok();
+        self.wait_until(|status| through(status) >= now).await.map(drop)
+    }
+
+    async fn wait_until(&self, holds: impl Fn(&Value) -> bool) -> Result<Value> {
         let started = Instant::now();
         loop {
-            let mut status = self.call(Method::GET, SOURCE, None).await?;
+            let status = self.call(Method::GET, SOURCE, None).await?;
             ensure!(status["state"] == "running", "the source is not running: {status}");
-            if !status[field].is_null() {
-                return Ok(status[field].take());
+            for table in status["table_states"].as_array().into_iter().flatten() {
+                ensure!(table["state"] != "failed", "a table has failed: {table}");
             }
-            ensure!(started.elapsed() < LONGEST_LOAD, "the source has no {field}: {status}");
+            if holds(&status) {
+                return Ok(status);
+            }
+            ensure!(started.elapsed() < LONGEST_LOAD, "the source took too long: {status}");
             tokio::time::sleep(POLL).await;
         }
+    }
+
+    /// Starts a comparison of one table.
+    pub async fn resync(&self, table: &str) -> Result<()> {
+        let body = json!({"tables": [table], "resync": true});
+        self.call(Method::POST, &format!("{SOURCE}/resume"), Some(&body)).await.map(drop)
+    }
+
+    /// Opens a direct stream, with both images.
+    pub async fn changes(&self, query: &str) -> Result<Response> {
+        let path = format!("changes?before_images=required&{query}");
+        Ok(self.request(Method::GET, &path).send().await?.error_for_status()?)
+    }
+
+    pub fn broker(&self) -> &Broker {
+        &self.broker
     }
 
     /// Has the source scan, pause or resume.
@@ -68,16 +114,20 @@ impl Copier {
         format!("The broker's log:\n{}", self.broker.logs())
     }
 
-    async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
-        let mut request = self.http.request(method, format!("{}/v1/{path}", self.broker.url()));
-        if let Some(body) = body {
-            request = request.json(body);
-        }
-        let reply = request.send().await?;
-        let (status, text) = (reply.status(), reply.text().await?);
-        ensure!(status.is_success(), "{path} gave {status}: {text}");
-        Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? })
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
+        send(body.into_iter().fold(self.request(method, path), RequestBuilder::json)).await
     }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("{}/v1/{path}", self.broker.url()))
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Value> {
+    let reply = request.send().await?;
+    let (path, status, text) = (reply.url().path().to_owned(), reply.status(), reply.text().await?);
+    ensure!(status.is_success(), "{path} gave {status}: {text}");
+    Ok(if text.is_empty() { Value::Null } else { serde_json::from_str(&text)? })
 }
 
 pub fn version(binary: &Path) -> Result<String> {
@@ -91,6 +141,8 @@ pub struct Publisher {
     database: Postgresql,
     kafka: Kafka,
     version: String,
+    /// The request that creates a snapshot's source.
+    creating: Option<JoinHandle<Result<Value>>>,
 }
 
 impl Publisher {
@@ -105,7 +157,7 @@ impl Publisher {
             version = format!("{version} with `cache_bytes` at {size}");
         }
         let copier = Copier::start(builder.clone()).await?;
-        Ok(Self { copier, builder, database, kafka, version })
+        Ok(Self { copier, builder, database, kafka, version, creating: None })
     }
 
     async fn publish(&self, name: &str, images: Images, feed: &mut Feed) -> Result<()> {
@@ -124,8 +176,7 @@ impl Pipeline for Publisher {
     }
 
     async fn follow(&mut self, feed: &mut Feed) -> Result<()> {
-        self.copier.copy(&self.database, json!({"kind": "postgres"})).await?;
-        self.copier.wait_for("complete_through").await?;
+        self.copier.follow(&self.database, &[BENCH]).await?;
         self.publish("backlog", Images::both(), feed).await
     }
 
@@ -135,11 +186,15 @@ impl Pipeline for Publisher {
 
     async fn start_snapshot(&mut self, name: &str, feed: &mut Feed) -> Result<()> {
         self.publish(name, Images::after_only(), feed).await?;
-        self.copier.copy(&self.database, json!({"kind": "postgres"})).await
+        // The reply waits for the first chunk, whose time must be on the clock.
+        let request = self.copier.copy(&self.database, &[BENCH], json!({"kind": "postgres"}));
+        self.creating = Some(tokio::spawn(request));
+        Ok(())
     }
 
     /// The next one goes into an empty store.
     async fn end_snapshot(&mut self, _name: &str) -> Result<()> {
+        self.creating.take().context("no snapshot was started")?.await??;
         self.copier.call(Method::DELETE, SOURCE, None).await?;
         self.copier = Copier::start(self.builder.clone()).await?;
         Ok(())

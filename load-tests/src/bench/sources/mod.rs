@@ -1,12 +1,15 @@
-//! PostgreSQL as a source: a backlog and a snapshot into Kafka beside Debezium, and a large scan.
+//! PostgreSQL as a source: a backlog and a snapshot into Kafka beside Debezium, a scan and a
+//! comparison of a large table, and the cost of following many tables.
 //!
 //! Each part is saved as it ends, and one that fails costs only its own figures.
 
+mod comparison;
 mod database;
 mod debezium;
 mod erstwhile;
 mod pipeline;
 mod scan;
+mod tables;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -24,13 +27,15 @@ use super::report::page_with;
 use super::results::{Machine, grouped};
 use super::scenario::{Plan, Scenario, Sizes};
 use super::systems::Debezium;
-use super::targets::Bound;
+use super::targets::{Bound, MEMORY_CAP_MIB};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
     Backlog,
     Snapshot,
     Scan,
+    Comparison,
+    Tables,
 }
 
 impl Part {
@@ -39,6 +44,8 @@ impl Part {
             Self::Backlog => "backlog",
             Self::Snapshot => "snapshot",
             Self::Scan => "scan",
+            Self::Comparison => "comparison",
+            Self::Tables => "tables",
         }
     }
 }
@@ -52,7 +59,7 @@ pub struct Options {
     /// Measures only these parts
     #[arg(long, value_delimiter = ',')]
     parts: Vec<Part>,
-    /// How many runs of the backlog and the snapshot the medians are taken over
+    /// How many runs of `backlog`, `snapshot` and `tables` the medians are taken over
     #[arg(long, default_value = "3", value_parser = value_parser!(u32).range(1..=100))]
     runs: u32,
     /// Rows in the table that the backlog updates
@@ -67,6 +74,15 @@ pub struct Options {
     /// Rows in the table that is scanned
     #[arg(long, default_value = "5000000", value_parser = value_parser!(i32).range(2_000..=100_000_000))]
     scan_rows: i32,
+    /// Rows in the table that is compared
+    #[arg(long, default_value = "5000000", value_parser = value_parser!(i32).range(2_000..=100_000_000))]
+    comparison_rows: i32,
+    /// How many tables are followed, against one
+    #[arg(long, default_value = "1000", value_parser = value_parser!(u32).range(2..=1_000))]
+    tables: u32,
+    /// One-row transactions in each run of `tables`
+    #[arg(long, default_value = "30000", value_parser = value_parser!(u32).range(1_000..=10_000_000))]
+    transactions: u32,
     /// erstwhile's `cache_bytes` for the backlog and the snapshot, if not its default
     #[arg(long, value_name = "SIZE")]
     cache: Option<String>,
@@ -115,6 +131,11 @@ impl Report {
             systems.join("; ")
         )
     }
+}
+
+fn capped_memory(measure: &str, peak_mib: Option<f64>) -> Comparison {
+    let figures = [Vec::from_iter(peak_mib), vec![MEMORY_CAP_MIB]];
+    Comparison::new(measure, "A cap", Unit::Mebibytes, figures).with_target(Bound::AtMost(1.0))
 }
 
 pub async fn run(options: Options) -> Result<()> {
@@ -173,6 +194,11 @@ async fn measure(options: &Options, part: Part) -> Result<Report> {
         Part::Backlog => options.keys,
         Part::Snapshot => options.snapshot_rows,
         Part::Scan => return scan::measure(&options.broker, options.plan(options.scan_rows)).await,
+        Part::Comparison => {
+            return comparison::measure(&options.broker, options.plan(options.comparison_rows))
+                .await;
+        }
+        Part::Tables => return tables::measure(options).await,
     });
     let publisher = Publisher::start(&options.broker, options.cache.as_deref(), &plan).await?;
     let (our_version, ours) = take_turn(publisher, part, plan).await?;

@@ -7,13 +7,12 @@ use anyhow::{Context, Result, ensure};
 use erstwhile_load_tests::Broker;
 use serde_json::json;
 
-use super::erstwhile::{Copier, version};
-use super::{Report, database};
+use super::erstwhile::{BENCH, Copier, version};
+use super::{Report, capped_memory, database};
 use crate::bench::history::report::{Comparison, Unit};
 use crate::bench::results::grouped;
 use crate::bench::scenario::Plan;
 use crate::bench::systems::{Postgresql, System};
-use crate::bench::targets::{Bound, MEMORY_CAP_MIB};
 
 const CHANGED_ONE_IN: u32 = 100;
 
@@ -26,15 +25,11 @@ pub async fn measure(binary: &Path, plan: Plan) -> Result<Report> {
 
     let (times, first) = ([seconds, first_seconds], "The first scan");
     let rates = times.map(|seconds| vec![f64::from(rows) / seconds]);
-    let capped = |measure: &str, peak: Option<f64>| {
-        let figures = [Vec::from_iter(peak), vec![MEMORY_CAP_MIB]];
-        Comparison::new(measure, "A cap", Unit::Mebibytes, figures).with_target(Bound::AtMost(1.0))
-    };
     let comparisons = vec![
         Comparison::new("A second scan", first, Unit::Seconds, times.map(|seconds| vec![seconds])),
         Comparison::new("The same, in rows", first, Unit::PerSecond, rates),
-        capped("Peak memory in the first scan", first_peak),
-        capped("Peak memory in both", peak),
+        capped_memory("Peak memory in the first scan", first_peak),
+        capped_memory("Peak memory in both", peak),
     ];
     let sizes = format!("one run over {} rows", grouped(rows.into()));
     Ok(Report::new(sizes, vec![version(binary)?, database.version().to_owned()], comparisons))
@@ -58,7 +53,7 @@ async fn scan_twice(
 
     rustix::fs::sync();
     let started = Instant::now();
-    copier.copy(database, json!({"kind": "scan", "every": "24h"})).await?;
+    copier.copy(database, &[BENCH], json!({"kind": "scan", "every": "24h"})).await?;
     let first = finish(started, rows, 0).await?;
 
     let update = format!("UPDATE bench SET serial = -serial WHERE id % {CHANGED_ONE_IN} = 0");
