@@ -51,6 +51,8 @@ pub enum Kind {
     Diverged,
     /// A source's table and its copy differ.
     Stale,
+    /// A row has columns that its source's table did not have at that point.
+    Columns,
     /// A table's versions are not exactly those that the feed implies.
     Version,
     /// An `AS OF` query differs from the feed folded to that time.

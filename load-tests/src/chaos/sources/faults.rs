@@ -15,15 +15,17 @@ pub enum Fault {
     KilledReading,
     KilledApplying,
     KilledInDdl,
+    DownForDdl,
     UpstreamKilled,
     Cut,
 }
 
 impl Fault {
-    pub const ALL: [Self; 5] = [
+    pub const ALL: [Self; 6] = [
         Self::KilledReading,
         Self::KilledApplying,
         Self::KilledInDdl,
+        Self::DownForDdl,
         Self::UpstreamKilled,
         Self::Cut,
     ];
@@ -32,7 +34,8 @@ impl Fault {
         match self {
             Self::KilledReading => "Broker killed as it reads",
             Self::KilledApplying => "Broker killed as it applies a large change",
-            Self::KilledInDdl => "Broker killed after a column is added or dropped",
+            Self::KilledInDdl => "Broker killed after a migration",
+            Self::DownForDdl => "Broker down for several migrations",
             Self::UpstreamKilled => "The other side killed",
             Self::Cut => "Connections cut",
         }
@@ -40,7 +43,8 @@ impl Fault {
 
     /// The faults of a first load: those that stop its reading, and then one as its rows appear.
     pub fn of_first_load(rng: &mut Rng) -> Vec<Self> {
-        let mut faults = vec![Self::KilledReading, Self::UpstreamKilled, Self::Cut];
+        let mut faults =
+            vec![Self::KilledReading, Self::DownForDdl, Self::UpstreamKilled, Self::Cut];
         rng.shuffle(&mut faults);
         faults.push(Self::KilledApplying);
         faults
@@ -61,12 +65,12 @@ impl Fault {
         is_loading: bool,
         rng: &mut Rng,
     ) -> Result<bool> {
-        if self == Self::KilledInDdl {
-            round.is_widened = !round.is_widened;
-            round.upstream.execute(&round.upstream.alter(round.is_widened)).await?;
+        // PostgreSQL is migrated before every fault, so that some fall in a comparison.
+        if self == Self::KilledInDdl || !is_loading && round.upstream.migrator().is_some() {
+            round.migrate(rng).await?;
         }
-        // Even a load that resumes is not whole after three of these.
-        let in_a_load = rng.usize(LEAST_BYTES / 10..LEAST_BYTES / 4);
+        // Even a load that resumes is not whole after four of these.
+        let in_a_load = rng.usize(LEAST_BYTES / 10..LEAST_BYTES / 5);
         let was_loading = match self {
             Self::KilledApplying => round.catch_applying(rng.u32(300..ACCOUNTS / 2)).await?,
             _ if is_loading => round.catch_reading(in_a_load).await?,
@@ -88,6 +92,11 @@ impl Fault {
                 round.broker.kill();
                 // The other side learns of it at once, as it would with no proxy.
                 round.proxy.iter().for_each(Proxy::cut);
+                if self == Self::DownForDdl {
+                    for _ in 0..rng.u32(3..8) {
+                        round.migrate(rng).await?;
+                    }
+                }
                 round.broker.restart().await?;
             }
         }

@@ -15,6 +15,8 @@ pub struct Tally {
     rounds: usize,
     changes: usize,
     partial: usize,
+    unknown: usize,
+    migrations: usize,
     versions: usize,
 }
 
@@ -24,6 +26,9 @@ impl Tally {
         self.rounds += 1;
         self.changes += run.changes.len();
         self.partial += run.changes.iter().filter(|change| change.is_partial).count();
+        self.unknown += run.changes.iter().filter(|change| !change.unknown.is_empty()).count();
+        // The server, and so its layouts, last from round to round.
+        self.migrations = run.migrated.layouts.len().saturating_sub(1);
         self.versions += run.versions.iter().map(|table| table.ours.len()).sum::<usize>();
     }
 }
@@ -46,8 +51,10 @@ pub fn print(seed: u64, elapsed: Duration, tallies: &[(Kind, Tally)]) {
     }
     line("Faults in a first load", &|tally| tally.landed.iter().filter(|(_, is)| *is).count());
     line("Rounds", &|tally| tally.rounds);
+    line("Random migrations", &|tally| tally.migrations);
     line("Changes", &|tally| tally.changes);
     line("Changes marked `tx.partial`", &|tally| tally.partial);
+    line("Changes with `unknown_before`", &|tally| tally.unknown);
     line("Versions", &|tally| tally.versions);
     line("Anomalies", &|tally| tally.anomalies);
 }

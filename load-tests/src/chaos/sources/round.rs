@@ -19,8 +19,9 @@ use super::Kind;
 use super::bank::{LEAST_BYTES, shift_all};
 use super::erstwhile::{select, versions};
 use super::upstream::{Load, Place, Upstream, every_row};
-use crate::chaos::api::{Api, insist};
+use crate::chaos::api::{Api, Reply, insist, send};
 use crate::checker::TABLES;
+use crate::checker::sourced::migrated::Migrated;
 use crate::checker::sourced::{Change, Run, Versions};
 
 const SOURCE: &str = "sources/bank";
@@ -46,7 +47,7 @@ pub struct Round<'a, U> {
     api: Api,
     loaded_by: Option<Timestamp>,
     /// Whether the accounts have the column that is added and dropped.
-    pub is_widened: bool,
+    is_widened: bool,
 }
 
 impl<'a, U: Upstream> Round<'a, U> {
@@ -78,7 +79,15 @@ impl<'a, U: Upstream> Round<'a, U> {
         if !kind.is_stream() {
             settings["every"] = json!("1s");
         }
-        insist(|| api.request(Method::PUT, SOURCE).json(&settings)).await?;
+        let is_stored = async || match send(api.request(Method::GET, SOURCE)).await {
+            Reply::Done(_) => Some(()),
+            _ => None,
+        };
+        // The reply waits for the first rows, which the proxy holds.
+        tokio::select! {
+            created = insist(|| api.request(Method::PUT, SOURCE).json(&settings)) => drop(created?),
+            stored = wait_until("the source is stored", is_stored) => stored?,
+        }
         Ok(Self { kind, upstream, load, broker, proxy, api, loaded_by: None, is_widened: false })
     }
 
@@ -126,6 +135,15 @@ impl<'a, U: Upstream> Round<'a, U> {
         }
     }
 
+    /// Changes the accounts' columns once.
+    pub async fn migrate(&mut self, rng: &mut Rng) -> Result<()> {
+        if let Some(postgres) = self.upstream.migrator() {
+            return postgres.migrate(rng).await;
+        }
+        self.is_widened = !self.is_widened;
+        self.upstream.execute(&self.upstream.alter(self.is_widened)).await
+    }
+
     pub async fn crash_upstream(&mut self, rng: &mut Rng) -> Result<()> {
         // What was on its way is lost with the server.
         self.proxy.iter().for_each(Proxy::refuse);
@@ -168,6 +186,10 @@ impl<'a, U: Upstream> Round<'a, U> {
             let theirs = self.upstream.versions(table).await?;
             all.push(Versions { table, ours: versions(&self.api, table).await?, theirs });
         }
+        let migrated = match self.upstream.migrator() {
+            Some(it) => it.migrated(select(&self.api, "SELECT * FROM accounts").await?).await?,
+            None => Migrated::default(),
+        };
         let feed = "changes?start=earliest&before_images=required&follow=false";
         let feed = self.api.request(Method::GET, feed).send().await?.error_for_status()?;
         let feed = feed.text().await?;
@@ -180,16 +202,23 @@ impl<'a, U: Upstream> Round<'a, U> {
             ours,
             theirs,
             versions: all,
+            migrated,
         };
         insist(|| self.api.request(Method::DELETE, SOURCE)).await.context("cannot delete it")?;
         Ok(run)
     }
 
-    /// A source that waits for an operator is an error.
+    /// A source or a table that waits for an operator is an error.
     async fn status(&self) -> Result<Status> {
         let status = insist(|| self.api.request(Method::GET, SOURCE)).await?;
         let parsed = Status::deserialize(&status)?;
         ensure!(matches!(&*parsed.state, "running" | "retrying"), "the source stopped: {status}");
+        for table in status["table_states"].as_array().into_iter().flatten() {
+            ensure!(
+                table["state"] != "failed" && table["state"] != "dropped",
+                "a table stopped: {table}"
+            );
+        }
         Ok(parsed)
     }
 

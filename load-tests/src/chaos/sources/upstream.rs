@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::bank::{COLUMNS, PACE};
+use super::postgres::PostgresBank;
 use crate::checker::{Key, Row, TABLES, Value, Version};
 
 /// A database or a broker that has the bank's tables.
@@ -40,6 +41,11 @@ pub trait Upstream {
         )
     }
 
+    /// Itself, if it takes random migrations in place of that statement.
+    fn migrator(&mut self) -> Option<&mut PostgresBank> {
+        None
+    }
+
     /// Every version of a table, if it keeps them.
     async fn versions(&self, _table: &str) -> Result<Option<Vec<Version>>> {
         Ok(None)
@@ -58,11 +64,15 @@ pub async fn every_row(
     let mut rows = BTreeMap::new();
     for table in TABLES {
         for row in select(&format!("SELECT {COLUMNS} FROM {table}")).await? {
-            let id = row.get("id").and_then(Json::as_u64).context("a row has no id")?;
-            rows.insert(Key { table, id: id.try_into()? }, Value::of(&row));
+            rows.insert(key_of(table, &row)?, Value::of(&row));
         }
     }
     Ok(rows)
+}
+
+pub fn key_of(table: &'static str, row: &Row) -> Result<Key> {
+    let id = row.get("id").and_then(Json::as_u64).context("a row has no id")?;
+    Ok(Key { table, id: id.try_into()? })
 }
 
 pub fn row([id, balance, moves]: [i64; 3], note: &str) -> Row {

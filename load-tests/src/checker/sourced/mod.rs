@@ -6,7 +6,12 @@
 //! - The balances of all rows add up to 0, but not midway through a transaction.
 //! - Each update adds 1 to a row's `moves`.
 //! - A transaction inserts at most one row, and a deleted key never comes back.
+//!
+//! A first copy comes in chunks beside the stream, so the balances need add up only once it is whole.
+//! After that a stream's comparisons have nothing to find in those columns: they are for the ones
+//! that migrations make, which [`migrated`] follows.
 
+pub mod migrated;
 #[cfg(test)]
 mod tests;
 
@@ -15,10 +20,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::{Value as Json, json};
 
+use self::migrated::{Extras, Migrated};
 use super::{
-    Anomaly, Before, Contract, Event, Feed, Findings, Key, Kind, Past, Value, Version, delivery,
-    versions,
+    Anomaly, Before, Contract, Event, Feed, Findings, Key, Kind, Past, Row, Value, Version,
+    delivery, versions,
 };
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -27,11 +34,19 @@ pub struct Tally {
     pub moves: i64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Change {
+    /// With only the bank's own columns.
     pub event: Event,
     pub after: Option<Tally>,
     pub is_partial: bool,
+    /// Whether a scan or a comparison found it.
+    pub is_found: bool,
+    /// Whether it only says again what its row holds.
+    pub is_restated: bool,
+    /// Of the old row, and of the new.
+    pub extras: [Option<Extras>; 2],
+    pub unknown: Vec<String>,
 }
 
 impl Change {
@@ -40,6 +55,9 @@ impl Change {
         struct Wire {
             after: Option<Tally>,
             tx: WireTransaction,
+            cause: Option<String>,
+            #[serde(default)]
+            unknown_before: Vec<String>,
         }
         #[derive(Deserialize)]
         struct WireTransaction {
@@ -47,9 +65,24 @@ impl Change {
             partial: bool,
         }
 
-        let event = Event::parse_with(json, |_| Some(0))?;
-        let Wire { after, tx } = serde_json::from_str(json)?;
-        Ok(Self { event, after, is_partial: tx.partial })
+        let Wire { after, tx, cause, unknown_before: unknown } = serde_json::from_str(json)?;
+        let mut whole: Json = serde_json::from_str(json)?;
+        let is_same = whole["before"] == whole["after"] && unknown.is_empty();
+        let extras = ["before", "after"].map(|image| {
+            let mut row = Row::deserialize(&whole[image]).ok()?;
+            let extras = Extras::take(&mut row)?;
+            whole[image] = json!(row);
+            Some(extras)
+        });
+        Ok(Self {
+            event: Event::parse_with(&whole.to_string(), |_| Some(0))?,
+            after,
+            is_partial: tx.partial,
+            is_found: cause.is_some(),
+            is_restated: is_same && cause.as_deref() == Some("resync"),
+            extras,
+            unknown,
+        })
     }
 }
 
@@ -74,6 +107,7 @@ pub struct Run {
     pub ours: BTreeMap<Key, Value>,
     pub theirs: BTreeMap<Key, Value>,
     pub versions: Vec<Versions>,
+    pub migrated: Migrated,
 }
 
 /// The rows so far. A deleted one is `None`.
@@ -84,18 +118,23 @@ pub fn check(run: &Run) -> Vec<Anomaly> {
     let deliveries = run.changes.iter().map(|change| (0, change.event)).collect();
     let feed =
         Feed { name: run.name, contract: Contract::ExactlyOnce, deliveries, saved: Vec::new() };
-    let log = delivery::check(&feed, &mut findings);
+    let mut log = delivery::check(&feed, &mut findings);
 
     let model = replay(run, &mut findings);
     let folded = model.iter().filter_map(|(key, row)| Some((*key, (*row)?.0))).collect();
     compare(Kind::Fold, "the feed", &folded, &run.ours, &mut findings);
     compare(Kind::Stale, "the source", &run.theirs, &run.ours, &mut findings);
+    migrated::check(run, &mut findings);
 
+    // A restated row makes no version.
+    for change in run.changes.iter().filter(|change| change.is_restated) {
+        log.remove(&change.event.position);
+    }
     for Versions { table, ours, theirs } in &run.versions {
         if let Some(theirs) = theirs {
             versions::compare(Kind::Version, table, theirs, ours, &mut findings);
         } else {
-            // Versioning begins as the first load ends, and discovers its rows.
+            // Versioning begins no later than the first load ends.
             let since = ours.iter().map(|version| version.start).fold(run.loaded_by, Ord::min);
             let all = ours.clone();
             versions::check(&Past { table, since, all, answers: Vec::new() }, &log, &mut findings);
@@ -131,7 +170,7 @@ fn replay(run: &Run, findings: &mut Findings) -> Model {
 }
 
 fn check_change(
-    Change { event, after, .. }: &Change,
+    Change { event, after, is_found, is_restated, extras, unknown, .. }: &Change,
     old: Option<Option<(Value, Tally)>>,
     is_streamed: bool,
     findings: &mut Findings,
@@ -143,6 +182,15 @@ fn check_change(
     }
     match (old, after) {
         (Some(None), _) => findings.add_at(Kind::Duplicate, event, "came after its row's delete"),
+        (Some(Some((value, _))), Some(_)) if *is_found && event.after == Some(value) => {
+            let is_needed = extras[0] != extras[1] || !unknown.is_empty() || *is_restated;
+            if !is_needed {
+                findings.add_at(Kind::Duplicate, event, "found no difference");
+            }
+        }
+        _ if *is_found && is_streamed => {
+            findings.add_at(Kind::Lost, event, "was left to a comparison");
+        }
         (Some(Some((_, old))), Some(new)) => {
             let detail = format_args!("goes from move {} to move {}", old.moves, new.moves);
             if new.moves <= old.moves {

@@ -1,6 +1,7 @@
 //! Each test plants one fault in a sound run, and names everything that the checker must find.
 
-use super::Kind::{Chain, Duplicate, Fold, Lost, Stale, Torn};
+use super::Kind::{Chain, Columns, Duplicate, Fold, Lost, Stale, Torn};
+use super::migrated::{Cell, Column};
 use super::*;
 use crate::checker::{RowId, TABLES, Transaction};
 
@@ -40,11 +41,29 @@ fn applied(transactions: &[&[Step]]) -> Run {
                 committed_at: at(id),
             };
             let after = row.map(|(balance, moves)| Tally { balance, moves });
-            changes.push(Change { event, after, is_partial: false });
+            changes.push(Change {
+                event,
+                after,
+                is_partial: false,
+                is_found: false,
+                is_restated: false,
+                extras: [None, None],
+                unknown: Vec::new(),
+            });
         }
     }
     let (ours, theirs, versions) = (rows.clone(), rows, Vec::new());
-    Run { name: "test", is_stream: true, loaded_by: at(1), changes, ours, theirs, versions }
+    let migrated = Migrated::default();
+    Run {
+        name: "test",
+        is_stream: true,
+        loaded_by: at(1),
+        changes,
+        ours,
+        theirs,
+        versions,
+        migrated,
+    }
 }
 
 fn sound() -> Run {
@@ -134,4 +153,87 @@ fn history_must_be_the_sources_or_else_follow_from_the_feed() {
     assert_eq!(with(&by_theirs, None), [Kind::Version]);
     assert_eq!(with(&by_theirs, Some(&by_theirs)), []);
     assert_eq!(with(&by_our_clock, Some(&by_theirs)), [Kind::Version]);
+}
+
+#[test]
+fn first_copy_in_chunks_need_add_up_only_once_it_is_whole() {
+    let run = applied(&[&FIRST[..1], &FIRST[1..2], &FIRST[2..], SECOND]);
+    assert_eq!(found(&Run { loaded_by: at(3), ..run.clone() }), []);
+    assert_eq!(found(&run), [Torn]);
+}
+
+#[test]
+fn comparison_may_restate_a_row_and_may_not_do_the_streams_work() {
+    let mut run = applied(&[LOAD, FIRST, &FIRST[..1]]);
+    let last = run.changes.len() - 1;
+    run.changes[last].is_found = true;
+    assert_eq!(found(&run), [Duplicate]);
+    run.changes[last].is_restated = true;
+    assert_eq!(found(&run), []);
+    run.changes[LOAD.len()].is_found = true;
+    assert_eq!(found(&run), [Lost]);
+}
+
+fn extras(mut row: Json) -> Option<Extras> {
+    Extras::take(&mut serde_json::from_value(row.take()).unwrap())
+}
+
+/// Where the updates of `A` are in a sound run.
+const UPDATES: [usize; 2] = [LOAD.len(), LOAD.len() + FIRST.len()];
+
+/// `x` and `y` swap names and one becomes text. Then `z` is added, with the default 7.
+fn migrated() -> Run {
+    let column = |id, name: &str, initial: Json| Column {
+        id,
+        name: name.to_owned(),
+        initial: Some(Cell::of(&initial)),
+    };
+    let swapped = vec![column(0, "y", Json::Null), column(1, "x", Json::Null)];
+    let layouts = vec![
+        vec![column(0, "x", Json::Null), column(1, "y", Json::Null)],
+        swapped.clone(),
+        [swapped, vec![column(2, "z", json!(7))]].concat(),
+    ];
+    let mut run = sound();
+    let second = extras(json!({"layout_1": null, "y": "1", "x": 2}));
+    let third = extras(json!({"layout_2": null, "y": "1", "x": 2, "z": 7}));
+    run.changes[0].extras[1] = extras(json!({"layout_0": null, "x": 1, "y": 2}));
+    run.changes[UPDATES[0]].extras = [second.clone(), second];
+    run.changes[UPDATES[1]].extras = [third.clone(), third.clone()];
+    let rows = BTreeMap::from([(A, third.unwrap())]);
+    Run { migrated: Migrated { layouts, ours: rows.clone(), theirs: rows }, ..run }
+}
+
+#[test]
+fn old_value_follows_its_column_and_in_a_scan_may_follow_its_name() {
+    let mut run = migrated();
+    assert_eq!(found(&run), []);
+    run.changes[UPDATES[0]].extras[0] = extras(json!({"layout_1": null, "x": 1, "y": "2"}));
+    assert_eq!(found(&run), [Chain]);
+    assert_eq!(found(&Run { is_stream: false, ..run }), []);
+}
+
+#[test]
+fn null_for_an_old_value_is_false_unless_it_is_called_unknown() {
+    let mut run = migrated();
+    run.changes[UPDATES[1]].extras[0] = extras(json!({"layout_2": 0, "y": 1, "x": 2, "z": null}));
+    assert_eq!(found(&run), [Chain]);
+    run.changes[UPDATES[1]].unknown.push("z".to_owned());
+    assert_eq!(found(&run), []);
+}
+
+#[test]
+fn columns_that_the_table_never_had_together_are_found() {
+    let mut run = migrated();
+    run.changes[UPDATES[0]].extras[0] = extras(json!({"layout_1": null, "y": "1"}));
+    assert_eq!(found(&run), [Columns]);
+}
+
+#[test]
+fn default_that_the_feed_never_gave_or_the_copy_lacks_is_found() {
+    let mut run = migrated();
+    run.changes[UPDATES[1]].extras = run.changes[UPDATES[0]].extras.clone();
+    assert_eq!(found(&run), [Fold]);
+    run.migrated.ours.get_mut(&A).unwrap().cells.insert("z".to_owned(), Cell::Null);
+    assert_eq!(found(&run), [Stale]);
 }
