@@ -40,6 +40,8 @@ mod selection;
 mod stage;
 mod staged;
 mod tables;
+#[cfg(test)]
+pub mod tests;
 mod transaction;
 mod waiting;
 

@@ -142,7 +142,7 @@ impl Ingest {
         pattern_in(&self.settings, matches)
     }
 
-    fn add_copy(&mut self, name: String, home: String) -> CopyId {
+    pub(super) fn add_copy(&mut self, name: String, home: String) -> CopyId {
         let id = CopyId(self.copies.len());
         let record = CopyRecord { name, from: home.clone(), home, ..CopyRecord::default() };
         self.copies.push(TableCopy::new(record, None));

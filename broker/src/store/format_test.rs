@@ -1,11 +1,13 @@
 //! Pins the stored bytes of every kind of record.
 //!
-//! `format_1.txt` is a whole store as format 1 writes it: a line for each record, with its column
-//! family, key and value. It is never edited. A release that writes other bytes adds a file of its
-//! own, and must still open this one. `format_1_history.txt` is the same for a store with history,
-//! and `format_1_sources.txt` for one with a source.
+//! `format_2.txt` is a whole store as this format writes it: a line for each record, with its column
+//! family, key and value. `format_2_history.txt` is the same for a store with history, and
+//! `format_2_sources.txt` for one with a source. Those of an earlier format are never edited, and
+//! must still open.
 
+mod fixture;
 mod forks;
+mod sources;
 
 use std::path::Path;
 
@@ -47,6 +49,7 @@ fn broker_on(fill: impl FnOnce(&Database)) -> TestBroker {
     TestBroker::with(|config| {
         config.kafka.brokers = Some("127.0.0.1:1".to_owned());
         let folder = Folder::open(&config.data_dir).unwrap();
+        // Only the folder's number is raised so far, as after a crash halfway through the migration.
         fill(&Database::open(&folder.database(), 8 << 20).unwrap());
     })
 }
@@ -130,14 +133,23 @@ fn dump(folder: &Path) -> String {
     text
 }
 
+/// With `UPDATE_FORMAT` set it writes the file, which is right only for a format that no release has.
+fn assert_holds(test: &TestBroker, file: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/store").join(file);
+    let written = dump(&test.broker.config.data_dir);
+    if std::env::var_os("UPDATE_FORMAT").is_some() {
+        std::fs::write(&path, &written).unwrap();
+    }
+    assert!(written == std::fs::read_to_string(path).unwrap(), "the store now holds:\n{written}");
+}
+
 #[test]
-fn every_kind_of_record_is_written_as_format_1() {
+fn every_kind_of_record_is_written_as_format_2() {
     let test = write_every_kind_of_record();
     test.store().compact_everything();
     let folder = &test.broker.config.data_dir;
-    assert_eq!(std::fs::read_to_string(folder.join("FORMAT")).unwrap(), "1\n");
-    let written = dump(folder);
-    assert!(written == FORMAT_1, "the store now holds:\n{written}");
+    assert_eq!(std::fs::read_to_string(folder.join("FORMAT")).unwrap(), "2\n");
+    assert_holds(&test, "format_2.txt");
 }
 
 #[test]
@@ -187,7 +199,7 @@ fn a_store_of_format_1_opens_whole() {
 }
 
 #[test]
-fn history_is_written_as_format_1() {
+fn history_is_written_as_format_2() {
     let test = empty_broker();
     test.sql("CREATE TABLE Bag (id LONG, tag STRING, PRIMARY KEY (id))");
     test.put("Bag", [json!({"id": 1, "tag": "a"}), json!({"id": 2}), json!({"id": 3})]);
@@ -201,8 +213,7 @@ fn history_is_written_as_format_1() {
          PRIMARY KEY (id, p WITHOUT OVERLAPS)) WITH SYSTEM VERSIONING",
     );
     test.put("Stay", [json!({"id": 1, "a": "2026-01-01", "b": "2026-02-01"})]);
-    let written = dump(&test.broker.config.data_dir);
-    assert!(written == FORMAT_1_HISTORY, "the store now holds:\n{written}");
+    assert_holds(&test, "format_2_history.txt");
 }
 
 #[test]

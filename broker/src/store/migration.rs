@@ -30,7 +30,9 @@ pub(super) fn run(db: &Database, catalog: &Catalog) -> Result<()> {
         source(db, catalog, &from_json(value)?, &mut batch).map(|()| true)
     })?;
     db.put_json(&mut batch, Key::Format, &FORMAT)?;
-    db.write(batch)
+    db.write(batch)?;
+    db.show(db.view());
+    Ok(())
 }
 
 /// Gives each of a source's tables a record of its own, in place of what its progress had of them.

@@ -1,10 +1,9 @@
 //! Who may write a source's tables, and how their columns follow.
 
 use super::*;
-use crate::sources::sink::release;
 
 fn delete_source(shop: &Shop) {
-    shop.test.runtime.block_on(release(&shop.test.broker, SOURCE)).unwrap();
+    shop.test.runtime.block_on(shop.ingest.destination.release()).unwrap();
 }
 
 #[test]
@@ -33,31 +32,20 @@ fn a_sourced_table_refuses_every_local_change_until_it_is_released() {
     }
 
     delete_source(&shop);
-    assert_eq!((shop.rows(), shop.progress()), (json!([row(1, "a")]), None));
+    assert_eq!((shop.rows(), shop.position()), (json!([row(1, "a")]), None));
     for statement in statements {
         shop.test.try_sql(statement).unwrap();
     }
 }
 
 #[test]
-fn a_sink_writes_nothing_to_a_table_that_it_has_lost() {
-    let mut shop = Shop::new();
-    shop.shape(&mapping("kept"), &[]).unwrap();
-    shop.test.runtime.block_on(shop.sink.keep_only(&["kept"])).unwrap();
-    shop.begin();
-    shop.put(&[row(1, "a")]);
-    assert_refused(shop.commit(1), ErrorCode::Conflict, "t no longer follows");
-    assert_eq!((shop.rows(), shop.progress()), (json!([]), None));
-    assert!(shop.sink.target("kept").is_ok());
-}
-
-#[test]
 fn an_operators_switch_of_images_outlasts_the_sources_next_start() {
-    let mut shop = Shop::new();
+    let shop = Shop::new();
     shop.test.sql("ALTER TABLE t DISABLE BEFORE IMAGE");
     let head = shop.test.store().head().position;
-    let t = shop.shape(&mapping("t"), &[("v", Type::String)]).unwrap();
-    assert_eq!((t.table.definition.image_ttl, shop.test.store().head().position), (None, head));
+    let shop = shop.restart();
+    let images = shop.test.store().catalog().named("t").unwrap().definition.image_ttl;
+    assert_eq!((images, shop.test.store().head().position), (None, head));
 }
 
 #[test]
@@ -66,26 +54,25 @@ fn a_table_is_adopted_only_if_it_is_empty_or_a_source_left_it() {
     shop.write(&rows(1..=2, "a"), 1);
     shop.test.sql("CREATE TABLE mine (id LONG, PRIMARY KEY (id))");
     shop.test.put("mine", [json!({"id": 1})]);
-    shop.sink = open(&shop.test, SOURCE + 1);
-    let columns = [("v", Type::String)];
-    assert_refused(shop.shape(&mapping("mine"), &[]), ErrorCode::Conflict, "has rows");
-    assert_refused(shop.shape(&mapping("t"), &columns), ErrorCode::Conflict, "follows the source");
-
-    delete_source(&shop);
-    shop.t = shop.shape(&mapping("t"), &columns).unwrap();
-    assert!(shop.sink.needs_diff(&shop.t));
-    shop.compare(&[row(1, "a"), row(2, "b")], Some(1)).unwrap();
+    for (source, table, words) in [(8, "mine", "has rows"), (9, "t", "follows the source")] {
+        shop = Shop::on(shop.stop(), source, settings(&[table]));
+        shop.work();
+        assert_refused::<()>(Err(shop.status().error.unwrap()), ErrorCode::Conflict, words);
+    }
+    shop.test.runtime.block_on(destination(&shop.test, SOURCE).release()).unwrap();
+    let mut shop = Shop::on(shop.stop(), 10, settings(&["t"]));
+    shop.compare(&[row(1, "a"), row(2, "b")]);
     assert_eq!(each(&shop.events_after(3), "/before"), json!([row(2, "a")]));
 }
 
 #[test]
 fn an_adopted_table_expires_no_row_that_its_source_has() {
-    let mut shop = Shop::new();
+    let shop = Shop::new();
     delete_source(&shop);
     shop.test.sql("ALTER TABLE t USING TTL 1 HOURS");
     shop.test.put("t", [row(1, "a")]);
-    shop.t = shop.shape(&mapping("t"), &[("v", Type::String)]).unwrap();
-    shop.compare(&rows(1..=2, "a"), Some(1)).unwrap();
+    let mut shop = Shop::on(shop.stop(), SOURCE, settings(&["t"]));
+    shop.compare(&rows(1..=2, "a"));
     shop.write(&[row(3, "a")], 2);
     shop.test.clocks.pass(86_400);
     shop.test.expire_rows();
@@ -93,49 +80,55 @@ fn an_adopted_table_expires_no_row_that_its_source_has() {
 }
 
 #[test]
-fn a_new_or_retyped_column_needs_a_diff_and_a_dropped_one_does_not() {
-    let mut shop = Shop::new();
-    shop.compare(&[row(1, "a")], Some(1)).unwrap();
-    for (columns, theirs, needs_diff) in [
-        (&[("v", Type::String), ("w", Type::Long)][..], json!({"id": 1, "v": "a", "w": 5}), true),
-        (&[("w", Type::Long)], json!({"id": 1, "w": 5}), false),
-        (&[("w", Type::String)], json!({"id": 1, "w": "5"}), true),
-    ] {
-        shop.t = shop.shape(&mapping("t"), columns).unwrap();
-        assert_eq!(shop.sink.needs_diff(&shop.t), needs_diff, "{columns:?}");
-        let theirs = [theirs];
-        assert_eq!(shop.compare(&theirs, Some(2)).unwrap().updated, u64::from(needs_diff));
-        assert_eq!(shop.rows(), json!(theirs));
-    }
-}
-
-#[test]
-fn a_transaction_stays_whole_when_columns_change_within_it() {
+fn a_transaction_stays_whole_when_columns_change_within_it_and_a_crash_takes_back_both() {
     let mut shop = Shop::new();
     shop.write(&[row(1, "a")], 1);
-    shop.begin();
-    shop.push(Change::Put(Put { keep: &["v"], ..Put::of(r#"{"id":1}"#) }));
-    shop.put(&[row(2, "a")]);
-    shop.t = shop.shape(&mapping("t"), &[("w", Type::Long)]).unwrap();
-    shop.put(&[json!({"id": 3, "w": 5})]);
-    shop.commit(2).unwrap();
+    for is_committed in [false, true] {
+        shop.begin();
+        shop.put(&[row(1, UNCHANGED), row(2, "b")]);
+        shop.reshape(shape(&[(2, "w", Type::String)]));
+        shop.put(&[json!({"id": 3, "w": "c"})]);
+        if is_committed {
+            shop.commit(2);
+        } else {
+            shop.shape = shape(&[(2, "v", Type::String)]);
+            shop = shop.restart();
+            assert_eq!(shop.test.store().catalog().named("t").unwrap().schema().version, 1);
+        }
+    }
     let events = shop.events_after(1);
-    let after = json!([{"id": 1, "w": null}, {"id": 2, "w": null}, {"id": 3, "w": 5}]);
+    let after = json!([{"id": 1, "w": "a"}, {"id": 2, "w": "b"}, {"id": 3, "w": "c"}]);
     assert_eq!((each(&events, "/after"), each(&events, "/tx/size")), (after, json!([3, 3, 3])));
 }
 
 #[test]
-fn a_changed_key_is_refused_with_the_way_out() {
+fn an_uncertain_column_is_unknown_in_old_rows_and_never_their_namesakes_value() {
     let mut shop = Shop::new();
-    let rekeyed = Shape { key: vec!["v".to_owned()], ..shape(&[("v", Type::String)]) };
-    let outcome = shop.test.runtime.block_on(shop.sink.shape(&mapping("t"), &rekeyed));
-    assert_refused(outcome, ErrorCode::Conflict, "DROP TABLE t");
+    shop.write(&[row(1, "a")], 1);
+    let mut uncertain = shop.shape.clone();
+    uncertain.columns[1].id = ColumnId::Uncertain;
+    shop.reshape(uncertain);
+    shop.write(&[row(1, "b")], 2);
+    let event = &shop.events_after(1)[0];
+    assert_eq!(
+        (&event["before"], &event["unknown_before"]),
+        (&json!({"id": 1, "v": null}), &json!(["v"]))
+    );
 }
 
 #[test]
-fn a_column_that_a_subscription_needs_is_not_dropped() {
+fn a_changed_key_fails_the_table_with_the_way_out_until_it_is_changed_back() {
     let mut shop = Shop::new();
-    let settings = serde_json::from_str(r#"{"tables": ["t"], "filter": "v = 'a'"}"#).unwrap();
-    shop.test.broker.subscriptions.put("picky", &settings).unwrap();
-    assert_refused(shop.shape(&mapping("t"), &[]), ErrorCode::Conflict, "picky");
+    let before = shop.shape.clone();
+    shop.reshape(Shape { key: Key::Enforced(vec![0, 1]), ..before.clone() });
+    shop.write(&[row(1, "a")], 1);
+    assert_refused::<()>(
+        Err(shop.status().error.unwrap()),
+        ErrorCode::Conflict,
+        "resume shop --tables t --resync",
+    );
+    assert_eq!(shop.rows(), json!([]));
+    shop.reshape(before);
+    shop.compare(&[row(1, "a")]);
+    assert_eq!((shop.status().state, shop.rows()), (TableState::Running, json!([row(1, "a")])));
 }

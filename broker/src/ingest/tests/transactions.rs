@@ -4,17 +4,16 @@ use std::pin::pin;
 use std::task::Poll;
 
 use super::*;
-use crate::store::RowId;
 
 #[test]
 fn a_transaction_is_one_of_ours_with_whole_images_and_its_origin() {
     let mut shop = Shop::new();
     shop.write(&rows(1..=2, "a"), 1);
-    shop.sink.begin(TxInfo { source_committed_at: Some(at(60)), ..TxInfo::default() });
+    shop.ingest.begin(TxInfo { source_committed_at: Some(at(60)), ..TxInfo::default() });
     shop.put(&[row(1, "b")]);
-    shop.push(Change::Delete(r#"{"id":2}"#));
-    shop.push(Change::Delete(r#"{"id":9}"#));
-    shop.commit(2).unwrap();
+    shop.change(Some(&json!({"id":2})), None);
+    shop.change(Some(&json!({"id":9})), None);
+    shop.commit(2);
 
     let events = shop.test.events();
     assert_eq!(each(&events, "/before"), json!([null, null, row(1, "a"), row(2, "a")]));
@@ -26,43 +25,18 @@ fn a_transaction_is_one_of_ours_with_whole_images_and_its_origin() {
 }
 
 #[test]
-fn progress_is_stored_with_the_rows_that_it_accounts_for() {
-    let mut shop = Shop::with(|limits| limits.row_bytes = 100);
-    let columns = [("v", Type::String), ("w", Type::String)];
-    shop.t = shop.shape(&mapping("t"), &columns).unwrap();
-    let long = "x".repeat(60);
-    // The writer gets these three together, and finds the second too large only as it fills it in.
-    shop.test.runtime.block_on(async {
-        for (progress, row, keep) in [
-            (1, json!({"id": 1, "v": long}), &[][..]),
-            (2, json!({"id": 1, "w": long}), &["v"]),
-            (3, json!({"id": 2}), &[]),
-        ] {
-            shop.sink.begin(TxInfo::default());
-            let row = row.to_string();
-            shop.sink.push(&shop.t, Change::Put(Put { keep, ..Put::of(&row) })).await.unwrap();
-            shop.sink.commit(&progress, Some(at(progress))).await.unwrap();
-        }
-        assert_eq!(shop.sink.flush().await.unwrap_err().code, ErrorCode::TooLarge);
-    });
-    let shop = shop.restart();
-    assert_eq!((shop.progress(), shop.sink.complete_through()), (Some(1), Some(at(1))));
-    assert_eq!(shop.rows(), json!([{"id": 1, "v": long, "w": null}]));
-}
-
-#[test]
 fn progress_without_changes_is_durable_takes_no_position_and_never_turns_time_back() {
     let mut shop = Shop::new();
     let head = shop.test.store().head().position;
     shop.test.runtime.block_on(async {
-        shop.sink.advance(&1, Some(at(20))).await.unwrap();
-        shop.sink.advance(&2, Some(at(10))).await.unwrap();
-        shop.sink.flush().await.unwrap();
+        shop.ingest.advance(&1, Some(at(20))).await.unwrap();
+        shop.ingest.advance(&2, Some(at(10))).await.unwrap();
+        shop.ingest.flush().await.unwrap();
     });
     let shop = shop.restart();
-    assert_eq!((shop.progress(), shop.sink.complete_through()), (Some(2), Some(at(20))));
+    assert_eq!((shop.position(), shop.ingest.complete_through()), (Some(2), Some(at(20))));
     assert_eq!(shop.test.store().head().position, head);
-    assert_refused(shop.sink.progress::<String>(), ErrorCode::Conflict, "create it again");
+    assert_refused(shop.ingest.position::<String>(), ErrorCode::Conflict, "create it again");
 }
 
 #[test]
@@ -71,8 +45,8 @@ fn our_clock_never_restarts_before_a_time_that_a_source_is_complete_through() {
     shop.test.clocks.pass(100);
     let now = shop.test.store().clock.now();
     shop.test.runtime.block_on(async {
-        shop.sink.advance(&1, Some(now)).await.unwrap();
-        shop.sink.flush().await.unwrap();
+        shop.ingest.advance(&1, Some(now)).await.unwrap();
+        shop.ingest.flush().await.unwrap();
     });
     shop.test.clocks.step_wall(-100);
     assert!(shop.restart().test.store().clock.now() >= now);
@@ -83,9 +57,9 @@ fn a_source_with_bulky_progress_waits_for_the_writer() {
     let mut shop = Shop::new();
     let bulky = |number: u64| (number, "x".repeat(1 << 20));
     for number in 1..=8 {
-        shop.test.runtime.block_on(shop.sink.advance(&bulky(number), None)).unwrap();
+        shop.test.runtime.block_on(shop.ingest.advance(&bulky(number), None)).unwrap();
     }
-    let (synced, _): (u64, String) = shop.sink.progress().unwrap().unwrap();
+    let (synced, _): (u64, String) = shop.ingest.position().unwrap().unwrap();
     assert!(synced >= 4, "only {synced} of 8 are synced");
 }
 
@@ -99,12 +73,12 @@ fn a_transaction_at_the_limit_is_whole_and_one_past_it_comes_in_marked_parts() {
     shop.put(&rows(1..=7, "b"));
     assert!(shop.test.store().has_staged());
     assert_eq!(shop.rows(), json!(rows(1..=3, "a")));
-    shop.commit(2).unwrap();
+    shop.commit(2);
     let events = shop.events_after(3);
     assert_eq!(each(&events, "/after"), json!(rows(1..=7, "b")));
     assert_eq!(each(&events, "/tx/size"), json!([3, 3, 3, 3, 3, 3, 1]));
     assert_eq!(each(&events, "/tx/partial"), json!(vec![true; 7]));
-    assert_eq!((shop.progress(), shop.test.store().has_staged()), (Some(2), false));
+    assert_eq!((shop.position(), shop.test.store().has_staged()), (Some(2), false));
 }
 
 #[test]
@@ -114,23 +88,23 @@ fn small_changes_whose_old_rows_pass_the_limit_come_in_parts_and_in_order() {
     old.chunks(1).for_each(|one| shop.write(one, 1));
     shop.begin();
     shop.put(&rows(1..=6, "b"));
-    shop.test.runtime.block_on(shop.sink.commit(&2, None)).unwrap();
+    shop.test.runtime.block_on(shop.ingest.commit(&2, None)).unwrap();
     shop.write(&[row(6, "c")], 3);
 
     let events = shop.events_after(6);
     assert_eq!(each(&events[..6], "/before"), json!(old));
     assert_eq!(each(&events, "/tx/partial"), json!([true, true, true, true, true, true, null]));
-    assert_eq!((&events[6]["before"], shop.progress()), (&row(6, "b"), Some(3)));
+    assert_eq!((&events[6]["before"], shop.position()), (&row(6, "b"), Some(3)));
 }
 
 #[test]
-fn parts_that_a_crash_cut_short_are_finished_once_by_the_next_sink() {
+fn parts_that_a_crash_cut_short_are_finished_once_by_the_next_attempt() {
     let mut shop = Shop::with(|limits| limits.transaction_rows = 2);
-    shop.write(&[], 1);
-    shop.sink.begin(TxInfo { source_committed_at: Some(at(5)), ..TxInfo::default() });
+    shop.run(async |ingest, _| ingest.advance(&1, None).await);
+    shop.ingest.begin(TxInfo { source_committed_at: Some(at(5)), ..TxInfo::default() });
     shop.put(&rows(1..=60, "a"));
     shop.test.runtime.block_on(async {
-        let mut commit = pin!(shop.sink.commit(&2, Some(at(5))));
+        let mut commit = pin!(shop.ingest.commit(&2, Some(at(5))));
         let has_begun = || shop.test.store().source_state(SOURCE).applying.is_some();
         let until_begun = std::future::poll_fn(|context| match has_begun() {
             true => Poll::Ready(Ok(())),
@@ -146,7 +120,7 @@ fn parts_that_a_crash_cut_short_are_finished_once_by_the_next_sink() {
     let events = shop.test.events();
     assert_eq!(each(&events, "/after"), json!(rows(1..=60, "a")));
     assert_eq!(each(&events, "/source_committed_at"), json!(vec![at(5); 60]));
-    assert_eq!((shop.progress(), shop.sink.complete_through()), (Some(2), Some(at(5))));
+    assert_eq!((shop.position(), shop.ingest.complete_through()), (Some(2), Some(at(5))));
     assert!(!shop.test.store().has_staged());
 }
 
@@ -168,15 +142,16 @@ fn a_transaction_that_is_not_committed_leaves_nothing_however_large() {
 fn truncate_deletes_the_stored_rows_and_the_transactions_own_but_not_later_ones() {
     for most_rows in [2, 100] {
         let mut shop = Shop::with(|limits| limits.transaction_rows = most_rows);
-        let other = shop.shape(&mapping("other"), &[]).unwrap();
+        let other = shop.ingest.add_copy("other".to_owned(), "other".to_owned());
+        shop.run(async |ingest, _| ingest.shape(other, shape(&[(2, "v", Type::String)])).await);
         shop.write(&rows(1..=2, "a"), 1);
         shop.begin();
-        let put = shop.sink.push(&other, Change::Put(Put::of(r#"{"id":1}"#)));
-        shop.test.runtime.block_on(put).unwrap();
+        let cells = shop.cells(&row(1, "a"));
+        shop.run(async |ingest, _| ingest.push(other, Change::Insert(&cells)).await);
         shop.put(&rows(2..=4, "b"));
-        shop.push(Change::Truncate);
+        shop.change(None, None);
         shop.put(&[row(1, "c")]);
-        shop.commit(2).unwrap();
+        shop.commit(2);
 
         let mut deletes = shop.test.events();
         deletes.retain(|event| event["op"] == "delete");
@@ -192,64 +167,46 @@ fn truncate_reaches_every_page_of_a_large_table() {
     let mut shop = Shop::new();
     shop.write(&rows(1..=8200, "a"), 1);
     shop.begin();
-    shop.push(Change::Truncate);
-    shop.commit(2).unwrap();
+    shop.change(None, None);
+    shop.commit(2);
     assert_eq!(shop.rows(), json!([]));
 }
 
 #[test]
 fn a_moved_row_is_a_delete_and_an_insert_that_keeps_its_unsent_values() {
     let mut shop = Shop::new();
-    shop.compare(&[row(1, "large")], Some(1)).unwrap();
+    shop.write(&[row(1, "large")], 1);
     shop.begin();
-    let moved = Put { old_key: Some(r#"{"id":1}"#), keep: &["v"], ..Put::of(r#"{"id":2}"#) };
-    shop.push(Change::Put(moved));
-    shop.commit(2).unwrap();
+    shop.change(Some(&json!({"id": 1})), Some(&row(2, UNCHANGED)));
+    shop.commit(2);
     let events = shop.events_after(1);
     assert_eq!(each(&events, "/before"), json!([row(1, "large"), null]));
     assert_eq!(each(&events, "/after"), json!([null, row(2, "large")]));
     assert_ne!(events[0]["row_id"], events[1]["row_id"]);
-    assert!(!shop.sink.needs_diff(&shop.t));
+    assert!(shop.test.store().source_state(SOURCE).stale.is_empty());
 }
 
 #[test]
-fn a_put_that_needs_a_row_that_we_lack_invents_nothing_and_asks_for_a_diff() {
+fn a_put_that_needs_a_row_that_we_lack_invents_nothing_and_asks_for_a_comparison() {
     let mut shop = Shop::new();
-    shop.compare(&[], Some(1)).unwrap();
-    shop.begin();
-    shop.push(Change::Put(Put { keep: &["v"], ..Put::of(r#"{"id":1}"#) }));
-    shop.commit(2).unwrap();
+    shop.write(&[row(1, UNCHANGED)], 1);
     let shop = shop.restart();
-    assert_eq!((shop.rows(), shop.sink.needs_diff(&shop.t)), (json!([]), true));
+    assert_eq!((shop.rows(), shop.test.store().source_state(SOURCE).stale.len()), (json!([]), 1));
 }
 
 #[test]
-fn a_row_that_does_not_fit_is_refused_with_its_table_and_column() {
+fn a_row_that_does_not_fit_fails_its_table_by_its_key_and_the_position_goes_on() {
     let mut shop = Shop::new();
-    shop.begin();
-    let push = shop.sink.push(&shop.t, Change::Put(Put::of(r#"{"id":"one"}"#)));
-    let outcome = shop.test.runtime.block_on(push);
-    assert_refused(outcome.clone(), ErrorCode::Invalid, "a row for t cannot be stored");
-    assert_refused(outcome, ErrorCode::Invalid, "id");
-}
-
-#[test]
-fn a_replicas_row_shows_its_expiry_and_goes_only_when_its_source_says() {
-    let mut shop = Shop::new();
-    let (id, expiry) = (RowId { epoch: 1, position: 2 }, shop.test.store().clock.now());
-    shop.begin();
-    shop.push(Change::Put(Put::replica(&row(1, "a").to_string(), id, Some(expiry))));
-    shop.commit(1).unwrap();
-    shop.test.clocks.pass(3600);
-    shop.test.expire_rows();
-    assert_eq!(shop.test.row("t", 1).unwrap().shown_expiry(), Some(expiry));
-    assert_eq!(shop.rows(), json!([row(1, "a")]));
-
-    shop.begin();
-    shop.push(Change::Expire(r#"{"id":1}"#));
-    shop.commit(2).unwrap();
-    let events = shop.test.events();
-    assert_eq!(each(&events, "/cause"), json!([null, "ttl"]));
-    assert_eq!(each(&events, "/row_id"), json!([id.to_string(), id.to_string()]));
-    assert_eq!(each(&events, "/expires_at"), json!([expiry, expiry]));
+    shop.write(&[row(1, "a"), json!({"id": 2, "v": 5}), row(3, "c")], 1);
+    let shop = shop.restart();
+    let status = shop.status();
+    assert_eq!(
+        (status.state, shop.position(), shop.rows()),
+        (TableState::Failed, Some(1), json!([row(1, "a")]))
+    );
+    assert_refused::<()>(
+        Err(status.error.unwrap()),
+        ErrorCode::Invalid,
+        r#"the row {"id":2} of t"#,
+    );
 }

@@ -7,25 +7,20 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use erstwhile_engine::Type;
 use erstwhile_schemas::{SourceHistory, SourceKind, SourceSettings, SourceTable};
-use serde_json::value::to_raw_value;
 use sha2::{Digest, Sha256};
 use tokio_util::sync::CancellationToken;
 
 use super::*;
-use crate::feed::{Place, replication};
-use crate::sources::sink::{Change, Mapping, Put, Shape, Sink, Target};
-use crate::store::{
-    Applying, Checkpoint, Point, Restore, RowPlace, SourceRecord, StagedChange, TxInfo,
-};
-use crate::writer::Delivery;
+use crate::feed::Place;
+use crate::ingest::tests::Shop;
+use crate::store::{Point, Restore, RowPlace, SourceRecord};
 
 /// From the first of January 2026 to that of 2200.
 const YEARS_AHEAD_SECONDS: i64 = 5_490_892_800;
-const EVERY_TAG: [u8; 23] = [
-    0x01, 0x02, 0x03, 0x04, 0x05, 0x10, 0x11, 0x12, 0x20, 0x21, 0x22, 0x23, 0x30, 0x38, 0x39, 0x40,
-    0x50, 0x60, 0x70, 0x80, 0x90, 0x91, 0xa0,
+const EVERY_TAG: [u8; 26] = [
+    0x01, 0x02, 0x03, 0x04, 0x05, 0x06, 0x10, 0x11, 0x12, 0x20, 0x21, 0x22, 0x23, 0x24, 0x30, 0x38,
+    0x39, 0x40, 0x50, 0x60, 0x70, 0x80, 0x90, 0x91, 0xa0, 0xa1,
 ];
 
 fn open(folder: &Path) -> TestBroker {
@@ -100,55 +95,19 @@ fn subscribe(test: &TestBroker) {
     test.sql("UPDATE bags SET tag = 'late' WHERE id = 3");
 }
 
-/// A paused source of one table `(id, item)`, which has the rows 1 to 3.
-async fn copy(
-    test: &TestBroker,
-    name: &str,
-    settings: SourceSettings,
-    progress: Value,
-) -> (u64, Target) {
-    let (store, mapping) = (test.store(), Mapping::from(&settings.tables[0]));
-    let id = store.new_generation().unwrap();
-    let mut record = SourceRecord::new(name.to_owned(), id, settings);
-    record.paused = true;
-    store.save_source(&record).unwrap();
-    let mut sink = Sink::open(test.broker.clone(), id, name).await.unwrap();
-    let columns = vec![("id".to_owned(), Type::Long), ("item".to_owned(), Type::String)];
-    let target =
-        sink.shape(&mapping, &Shape { columns, key: vec!["id".to_owned()] }).await.unwrap();
-    sink.begin(TxInfo::default());
-    for (id, item) in [(1, "tea"), (2, "jam"), (3, "oil")] {
-        let row = json!({"id": id, "item": item}).to_string();
-        sink.push(&target, Change::Put(Put::of(&row))).await.unwrap();
-    }
-    sink.commit(&progress, "2026-01-01T00:00:00Z".parse().ok()).await.unwrap();
-    sink.flush().await.unwrap();
-    (id, target)
-}
-
-async fn add_sources(test: &TestBroker) {
-    let (cursor, at) = (Place::new(0x99, 0, Point::after(4)).cursor(), Default::default());
-    let progress = json!({"mark": replication::Mark { cursor, at, complete_through: None }});
-    let table = SourceTable::new("goods").to("goods");
-    let office = SourceSettings::new(SourceKind::Erstwhile, "http://127.0.0.1:1").table(table);
-    copy(test, "office", office, progress).await;
-
-    // It stands between the deletes of the rows 1 and 2, which are one transaction.
+/// A paused source, whose table has a record of every kind, between two parts of a transaction.
+fn add_source(test: TestBroker) -> TestBroker {
     let table = SourceTable::new("orders").to("orders").history(SourceHistory::None);
-    let mut shop = SourceSettings::new(SourceKind::Scan, "sqlite://shop.db").table(table);
-    shop.every = Some(Span::from_seconds(3600));
-    let (id, orders) = copy(test, "shop", shop, Value::Null).await;
-    for chunk in [0, 1] {
-        let (key, mut bytes) = (&[0x80, 0, 0, 0, 0, 0, 0, chunk + 1], Vec::new());
-        StagedChange { table: orders.table.id, key, put: None, has_expired: false }
-            .encode(&mut bytes);
-        test.store().stage(id, chunk.into(), &bytes).unwrap();
-    }
-    let info = TxInfo { cause: Some(Cause::Scan), ..TxInfo::default() };
-    let checkpoint = Checkpoint { progress: to_raw_value(&()).ok(), ..Checkpoint::default() };
-    let applying = Applying { info, checkpoint, chunk: 0, offset: 0, chunks: 2 };
-    let first = Delivery::Part(Some(Box::new(applying)));
-    test.broker.writer.deliver(id, &"shop".into(), first).await.unwrap();
+    let settings =
+        SourceSettings::new(SourceKind::Postgres, "postgres://me@127.0.0.1:1/shop").table(table);
+    let id = test.store().new_generation().unwrap();
+    let mut record = SourceRecord::new("shop".to_owned(), id, settings.clone());
+    record.paused = true;
+    test.store().save_source(&record).unwrap();
+    let mut shop = Shop::on(test, id, settings);
+    shop.use_every_record();
+    shop.stop_between_parts();
+    shop.stop()
 }
 
 /// Leaves out RocksDB's `LOG` and `OPTIONS` files, which it never reads and which name paths.
@@ -179,7 +138,7 @@ fn write_this_releases_fixture() {
     test.clocks.pass(64);
     change_tables(&test);
     subscribe(&test);
-    test.runtime.block_on(add_sources(&test));
+    let test = add_source(test);
     test.clocks.pass(2);
     assert_eq!(test.store().has_passed(test.store().clock.now()), Ok(true));
     drop(test);

@@ -16,7 +16,7 @@ fn open(folder: &Path, clocks: &Arc<FakeClocks>) -> Store {
 }
 
 #[test]
-fn forks_are_written_as_format_1_even_with_the_wall_clock_behind() {
+fn forks_are_written_as_format_2_even_with_the_wall_clock_behind() {
     let (folder, clocks) = (tempfile::tempdir().unwrap(), FakeClocks::new());
     let (folder, backed_up_at) = (folder.path(), Time::from_unix_micros(1_800_000_000_000_000));
     let store = open(folder, &clocks);
@@ -33,7 +33,7 @@ fn forks_are_written_as_format_1_even_with_the_wall_clock_behind() {
         "\n",
         r#"default %05 %01[{"epoch":1234605616436508553,"position":0,"micros":1800000000000000},"#,
         r#"{"epoch":1234605619298697215,"position":0,"micros":1800000000000000}]"#,
-        "\ndefault ! %011800000000000000\n",
+        "\ndefault %06 %012\ndefault ! %011800000000000000\n",
     );
     assert_eq!(dump(folder), expected);
 
