@@ -8,6 +8,17 @@ use super::{
 };
 use erstwhile_schemas::Problem;
 
+/// What is known of how a copy's columns relate to those of the table that it is to follow.
+#[derive(Clone, Debug, Default)]
+pub struct Kinship {
+    /// For each of the copy's columns, its place in that table. Without them, names are matched.
+    pub partners: Option<Vec<Option<usize>>>,
+    /// The places of the columns whose values, if they are added, are unknown in the copy's rows.
+    pub unknown: Vec<usize>,
+    /// Whether the statement may set another key, for which the copy must be emptied.
+    pub may_rekey: bool,
+}
+
 impl TableDef {
     /// A table of `columns`, all but the key's nullable, whose name is given by [`Self::copied_as`].
     pub fn plain(
@@ -51,25 +62,25 @@ impl TableDef {
     /// The statement that gives this table the columns of `wanted`, unless it has them. Columns
     /// are matched by name, and those of the key by their place in it.
     pub fn follow(&self, wanted: &Self) -> Result<Option<Ddl>, Problem> {
+        self.follow_kin(wanted, Kinship::default())
+    }
+
+    /// As [`Self::follow`], for columns of which more is known than their names.
+    pub fn follow_kin(&self, wanted: &Self, kinship: Kinship) -> Result<Option<Ddl>, Problem> {
         let (ours, theirs) = (&*self.schema, &*wanted.schema);
-        let mut partners: Vec<_> = ours.columns.iter().map(|it| theirs.find(&it.name)).collect();
-        for (&our, &their) in ours.identifying().iter().zip(&theirs.identifying()) {
-            if partners[our].is_none() && ours.find(&theirs.columns[their].name).is_none() {
-                partners[our] = Some(their);
-            }
-        }
+        let Kinship { partners, unknown, may_rekey } = kinship;
+        let mut partners = partners.unwrap_or_else(|| ours.partners_by_name(theirs));
         let keeps_bytes = |&our: &usize| {
             partners[our]
                 .filter(|&it| ours.columns[our].ty.has_key_bytes_of(&theirs.columns[it].ty))
         };
         let kind = |it: &Schema| (it.collection, it.period().map(Period::without_overlaps));
-        if kind(ours) != kind(theirs)
-            || !ours
-                .identifying()
-                .iter()
-                .map(keeps_bytes)
-                .eq(theirs.identifying().into_iter().map(Some))
-        {
+        let rekeys = !ours
+            .identifying()
+            .iter()
+            .map(keeps_bytes)
+            .eq(theirs.identifying().into_iter().map(Some));
+        if kind(ours) != kind(theirs) || (rekeys && (!may_rekey || kind(ours) != (false, None))) {
             return Err(Problem::conflict(format!(
                 "{0} has the key {1}, and its source has {2}; delete the source and create \
                  it again, either with another `to`, or after DROP TABLE {0}, which discards the \
@@ -80,9 +91,10 @@ impl TableDef {
             )));
         }
         let (mut changes, mut renames, mut retypes) = (Vec::new(), Vec::new(), Vec::new());
-        for (our, partner) in ours.columns.iter().zip(&mut partners) {
-            let fits =
-                |their: &Field| (!our.uuid || their.uuid) && (!our.not_null || their.not_null);
+        for ((our, partner), in_key) in ours.columns.iter().zip(&mut partners).zip(&ours.key_places)
+        {
+            let not_null = our.not_null && in_key.is_none();
+            let fits = |their: &Field| (!our.uuid || their.uuid) && (!not_null || their.not_null);
             *partner = partner.filter(|&place| fits(&theirs.columns[place]));
             let Some(their) = partner.map(|place| &theirs.columns[place]) else {
                 changes.push(ColumnChange::Drop(None, our.name.clone()));
@@ -103,9 +115,14 @@ impl TableDef {
             if !partners.contains(&Some(place)) {
                 // The rows that exist have no value for it yet.
                 let not_null = column.not_null && column.default.is_some();
-                changes.push(ColumnChange::Add(None, Field { not_null, ..column.clone() }));
+                let column = Field { not_null, ..column.clone() };
+                changes.push(match unknown.contains(&place) {
+                    true => ColumnChange::Backfill(column, None),
+                    false => ColumnChange::Add(None, column),
+                });
             }
         }
+        changes.extend(rekeys.then(|| ColumnChange::Key(theirs.key_names())));
         let table = self.name.clone();
         Ok((!changes.is_empty())
             .then_some(Ddl::Alter { table, alteration: Alteration(Change::Columns(changes)) }))
@@ -152,6 +169,17 @@ impl Alteration {
 }
 
 impl Schema {
+    /// For each column, the place in `theirs` of the one with its name, or with its place in the key.
+    fn partners_by_name(&self, theirs: &Self) -> Vec<Option<usize>> {
+        let mut partners: Vec<_> = self.columns.iter().map(|it| theirs.find(&it.name)).collect();
+        for (&our, &their) in self.identifying().iter().zip(&theirs.identifying()) {
+            if partners[our].is_none() && self.find(&theirs.columns[their].name).is_none() {
+                partners[our] = Some(their);
+            }
+        }
+        partners
+    }
+
     /// The places of the columns that tell rows apart: the key, and a period's end.
     fn identifying(&self) -> Vec<usize> {
         self.key.iter().copied().chain(self.period().map(|period| period.columns[1])).collect()

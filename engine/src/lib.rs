@@ -24,6 +24,7 @@ mod tests;
 mod types;
 
 pub use codec::{Carried, Decimal, EncodedRow, Key, Moment};
+pub use copy::Kinship;
 pub use dml::{Candidate, Dml, KeyRange, NewRow, Piece, Plan, Recalled, SystemTime, Ttl, Verb};
 pub use expr::{BoundFilter, Filter, Image};
 pub use generator::{Generator, Identity, IdentityMode};

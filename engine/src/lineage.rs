@@ -57,6 +57,17 @@ impl Schema {
         self.revisions.iter().rfind(loses).map_or(0, |revision| revision.version)
     }
 
+    /// The latest [`Self::unknown_since`] of any column.
+    pub fn last_loss(&self) -> u32 {
+        let loses = |revision: &&Revision| !matches!(revision.effect, Effect::Backfill(_));
+        self.revisions.iter().rfind(loses).map_or(0, |revision| revision.version)
+    }
+
+    /// Whether the column of this id was backfilled, converted or forgotten.
+    pub fn is_revised(&self, column_id: u32) -> bool {
+        self.revisions.iter().any(|revision| revision.column == column_id)
+    }
+
     /// The version that gave the table its present key. A key that is renamed or widened is still
     /// the same key.
     pub fn key_version(&self) -> u32 {

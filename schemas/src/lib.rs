@@ -11,6 +11,8 @@ mod event;
 mod history;
 mod json_row;
 mod problem;
+#[doc(hidden)]
+pub mod replication;
 mod source;
 mod source_status;
 mod start;

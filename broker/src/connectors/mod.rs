@@ -3,8 +3,10 @@
 
 mod mysql;
 mod postgres;
+mod replica;
 mod sqlite;
 
 use crate::ingest::Connector;
 
-pub const ALL: &[&Connector] = &[&postgres::STREAM, &mysql::CONNECTOR, &sqlite::CONNECTOR];
+pub const ALL: &[&Connector] =
+    &[&postgres::STREAM, &mysql::CONNECTOR, &sqlite::CONNECTOR, &replica::CONNECTOR];

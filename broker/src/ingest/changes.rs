@@ -32,7 +32,7 @@ pub(super) struct Encoded {
 }
 
 /// Whether a change could be taken. The error is the table's.
-pub(super) type Taken = Result<()>;
+pub type Taken = Result<()>;
 
 impl Ingest {
     /// Adds a change to the transaction. A row that cannot be held fails its table.

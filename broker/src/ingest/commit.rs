@@ -51,6 +51,8 @@ pub(super) struct Checkpoint {
     pub reached: Option<Time>,
     /// The tables whose first copy is now whole.
     pub compared: Vec<TableId>,
+    /// The tables in which no row has an unknown value any more.
+    pub verified: Vec<TableId>,
     /// The stale tables that a comparison has taken on.
     pub rechecked: Vec<TableId>,
     /// The tables that become local ones.
@@ -61,7 +63,7 @@ pub(super) struct Checkpoint {
 
 impl Checkpoint {
     fn changes_tables(&self) -> bool {
-        !self.compared.is_empty() || !self.released.is_empty()
+        !self.compared.is_empty() || !self.verified.is_empty() || !self.released.is_empty()
     }
 }
 
@@ -98,6 +100,8 @@ pub(super) struct Reshape {
     pub table: String,
     pub statement: Option<Ddl>,
     pub owner: Option<Owner>,
+    /// When the source ran the statement, for a history that keeps the source's time.
+    pub system_time: Option<Time>,
 }
 
 type Edit = Box<dyn FnOnce(&mut Batch<'_>, &mut Table) -> Result<()> + Send>;
@@ -269,6 +273,11 @@ impl Committer<'_, '_> {
         for (name, record) in &checkpoint.records {
             self.group.batch.set_source_table(self.source, name, record.as_deref())?;
         }
+        for id in checkpoint.verified {
+            let mut table = Table::clone(&*self.table(id)?);
+            table.verified_in = Some(table.schema().version);
+            self.set_table(table, None)?;
+        }
         checkpoint.compared.into_iter().try_for_each(|id| self.end_discovery(id))?;
         checkpoint.released.into_iter().try_for_each(|id| self.release(id))
     }
@@ -290,7 +299,7 @@ impl Committer<'_, '_> {
     }
 
     fn reshape(&mut self, reshapes: Vec<Reshape>) -> Result<()> {
-        for Reshape { table, statement, owner } in reshapes {
+        for Reshape { table, statement, owner, system_time } in reshapes {
             let (catalog, group) = (self.group.catalog.clone(), &mut *self.group);
             if let Some(earlier) = catalog.find(&table) {
                 earlier.check_adoption(Some(self.source), || group.store.has_rows(earlier))?;
@@ -305,7 +314,13 @@ impl Committer<'_, '_> {
             if let Some(owner) = owner {
                 (table.last_history, table.owner) = (Some(owner.history), Some(owner));
             }
+            let id = table.id;
             self.set_table(table, statement.as_ref())?;
+            if let Some(time) = system_time {
+                let mut table = Table::clone(&*self.table(id)?);
+                table.date_schema(position, time);
+                self.group.set_table(table);
+            }
         }
         Ok(())
     }

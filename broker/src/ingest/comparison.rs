@@ -302,6 +302,10 @@ impl Ingest {
         if table.owner.as_ref().is_some_and(|owner| owner.awaits_history) {
             self.pending.checkpoint.compared.push(table.id);
         }
+        // The catalog lacks the DDL that is committed with the comparison.
+        if self.copy(id).table()?.schema().last_loss() > table.verified_in.unwrap_or(0) {
+            self.pending.checkpoint.verified.push(table.id);
+        }
         if self.copy(id).record.comparison.is_some() {
             self.edit(id).comparison = None;
         }

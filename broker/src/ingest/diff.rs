@@ -15,7 +15,7 @@ use super::duplicates::NewKeys;
 use super::layout::{Cells, Layout};
 use super::scan::Fault;
 use super::stage::{Mark, Stage};
-use super::staged::{Action, StagedChange, StagedPut};
+use super::staged::{Action, Replicated, StagedChange, StagedPut};
 use super::{Destination, Row};
 use crate::Result;
 use crate::store::{RowKey, RowRecord, Table};
@@ -68,10 +68,9 @@ struct Compared {
 /// Takes one table's rows. Unless it is finished, the [`Diff`] has to be rewound to before it.
 pub(super) struct TableDiff<'a> {
     diff: &'a mut Diff,
-    layout: &'a Layout,
     compared: Compared,
     can_match: bool,
-    waiting: Vec<EncodedRow>,
+    waiting: Vec<(EncodedRow, Option<Replicated>)>,
     waiting_bytes: usize,
     lookup_rows: usize,
     new_keys: NewKeys,
@@ -92,18 +91,16 @@ impl Diff {
     }
 
     /// Our table loses the rows that are not given, so one that is given none is emptied.
-    pub fn table<'a>(&'a mut self, target: &'a Target) -> Result<TableDiff<'a>> {
-        let Target { table, layout, has_new_key } = target;
+    pub fn table(&mut self, table: &Arc<Table>, has_new_key: bool) -> Result<TableDiff<'_>> {
         Ok(TableDiff {
             can_match: !has_new_key && self.destination.store.has_rows(table)?,
             compared: Compared {
                 table: table.clone(),
-                has_new_key: *has_new_key,
+                has_new_key,
                 seen: RoaringTreemap::new(),
                 counts: Counts { table: table.name().to_owned(), ..Counts::default() },
             },
             diff: self,
-            layout,
             waiting: Vec::new(),
             waiting_bytes: 0,
             lookup_rows: FIRST_LOOKUP_ROWS,
@@ -141,21 +138,30 @@ impl Diff {
 
 impl TableDiff<'_> {
     /// It does not yield, so a caller that never waits should, now and then.
-    pub fn take(&mut self, row: &Row) -> Result<(), Fault> {
-        self.layout.check_width(row)?;
-        let row = self.encode(row).map_err(|mut problem| {
+    pub fn take(&mut self, layout: &Layout, row: &Row) -> Result<(), Fault> {
+        layout.check_width(row)?;
+        let row = self.encode(layout, row).map_err(|mut problem| {
             let table = &self.compared.table;
             problem.detail = format!(
                 "the row {} of {} cannot be stored: {}. The table goes on at the first scan after the \
                  row is corrected at the source, or any limit that it passes is raised",
-                self.layout.describe_key(table.schema(), Cells::of(row)),
+                layout.describe_key(table.schema(), Cells::of(row)),
                 table.name(),
                 problem.detail,
             );
             Fault::Table(problem)
         })?;
+        self.take_encoded(row, None)
+    }
+
+    /// A replica's row also differs from ours if anything in `replicated` does.
+    pub fn take_encoded(
+        &mut self,
+        row: EncodedRow,
+        replicated: Option<Replicated>,
+    ) -> Result<(), Fault> {
         self.waiting_bytes += row.json.len();
-        self.waiting.push(row);
+        self.waiting.push((row, replicated));
         if self.waiting.len() >= self.lookup_rows || self.waiting_bytes >= LOOKUP_BYTES {
             self.compare()?;
         }
@@ -170,10 +176,10 @@ impl TableDiff<'_> {
         Ok(())
     }
 
-    fn encode(&self, row: &Row) -> Result<EncodedRow> {
+    fn encode(&self, layout: &Layout, row: &Row) -> Result<EncodedRow> {
         let (schema, limits) = (self.compared.table.schema(), &self.diff.destination.limits);
         too_large(row, limits).map_or(Ok(()), Err)?;
-        let (row, missing) = self.layout.encode(schema, Cells::of(row), limits)?;
+        let (row, missing) = layout.encode(schema, Cells::of(row), limits)?;
         let mut columns = schema.columns().iter().zip(schema.column_ids());
         match missing.first().and_then(|id| columns.find(|(_, other)| *other == id)) {
             None => Ok(row),
@@ -190,7 +196,7 @@ impl TableDiff<'_> {
             (&mut self.compared, &mut *self.diff);
         let mut ours = Vec::new();
         if self.can_match {
-            let keys = self.waiting.iter().map(|row| RowKey::new(table.id, &row.key.bytes));
+            let keys = self.waiting.iter().map(|(row, _)| RowKey::new(table.id, &row.key.bytes));
             let keys: Vec<_> = keys.collect();
             ours = destination.store.stored_rows(&keys).collect::<Result<_>>()?;
         }
@@ -199,8 +205,8 @@ impl TableDiff<'_> {
         self.lookup_rows = fitting.clamp(1, LOOKUP_ROWS.min(self.lookup_rows * 8));
         self.waiting_bytes = 0;
         let (mut ours, mut changes) = (ours.into_iter(), Vec::new());
-        for row in self.waiting.drain(..) {
-            let mut action = Action::Put(StagedPut::whole(table.schema().version, &row));
+        for (row, replicated) in self.waiting.drain(..) {
+            let mut is_verified = false;
             match ours.next().flatten() {
                 None => {
                     self.new_keys.add(&row.key.bytes, stage)?;
@@ -211,17 +217,19 @@ impl TableDiff<'_> {
                 }
                 Some(mut ours) => {
                     ours.upgrade(table)?;
-                    if is_same(table, &ours, &row) {
+                    if is_same(table, &ours, &row, replicated.as_ref()) {
                         counts.unchanged += 1;
                         if ours.unknown_columns().is_empty() {
                             continue;
                         }
-                        action = Action::Verify;
+                        is_verified = true;
                     } else {
                         counts.updated += 1;
                     }
                 }
             }
+            let put = StagedPut { replicated, ..StagedPut::whole(table.schema().version, &row) };
+            let action = if is_verified { Action::Verify } else { Action::Put(put) };
             StagedChange::new(table.id, &row.key.bytes, action).encode(&mut changes);
         }
         Ok(stage.append(&changes)?)
@@ -249,12 +257,21 @@ impl TableDiff<'_> {
 
 /// An unknown value reads as null. In a column that the row was written with, it stands for a value
 /// that did not convert, so a null at the source is a change.
-fn is_same(table: &Table, ours: &RowRecord, theirs: &EncodedRow) -> bool {
+fn is_same(
+    table: &Table,
+    ours: &RowRecord,
+    theirs: &EncodedRow,
+    replicated: Option<&Replicated>,
+) -> bool {
     let was_written =
         |id| table.schema_at(ours.written().0).is_some_and(|then| then.column_ids().contains(id));
     ours.json == theirs.json
         && ours.expires_at.is_none()
         && !ours.unknown_columns().iter().any(was_written)
+        && replicated.is_none_or(|Replicated { row_id, expires_at, stamp }| {
+            (ours.row_id, ours.source_expiry) == (*row_id, *expires_at)
+                && (stamp.is_none() || *stamp == ours.stamp)
+        })
 }
 
 fn duplicate(table: &Table, key_json: &str) -> Fault {

@@ -34,6 +34,7 @@ mod occupancy;
 mod queue;
 mod reads;
 mod record;
+mod replica;
 mod row;
 pub mod scan;
 mod selection;
@@ -66,6 +67,7 @@ use self::queue::Queue;
 pub use self::reads::{Chunk, Next, Read};
 use self::record::CopyRecord;
 pub use self::record::table_states;
+pub use self::replica::{Import, Standing};
 pub use self::row::{Cell, Row, json};
 pub use self::selection::table_name;
 use self::transaction::Open;
@@ -202,7 +204,7 @@ impl Ingest {
     }
 
     /// The command that starts a failed table again.
-    fn resume_command(&self, id: CopyId) -> String {
+    pub fn resume_command(&self, id: CopyId) -> String {
         format!(
             "erstwhile sources resume {} --tables {}",
             self.destination.name,

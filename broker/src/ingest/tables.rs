@@ -208,13 +208,19 @@ impl Ingest {
             "changed a table"
         );
         let table = table.name().to_owned();
-        self.pending.reshapes.push(Reshape { table, statement: Some(statement), owner: None });
+        self.pending.reshapes.push(Reshape {
+            table,
+            statement: Some(statement),
+            owner: None,
+            system_time: None,
+        });
         let copy = &mut self.copies[id.0];
         copy.reading.cancel();
         Ok(copy.table.insert(altered).clone())
     }
 
-    pub(super) fn cannot_hold(&mut self, id: CopyId, mut problem: Problem) {
+    /// The table cannot be made or altered here. The next shape or definition that fits starts it.
+    pub fn cannot_hold(&mut self, id: CopyId, mut problem: Problem) {
         let (from, command) = (self.copy(id).from(), self.resume_command(id));
         problem.detail =
             format!("{from} cannot be copied: {}. Then run: {command}", problem.detail);
@@ -270,7 +276,12 @@ impl Ingest {
             history,
             awaits_history: history == HistoryMode::Target,
         };
-        let reshape = |statement, owner| Reshape { table: name.to_owned(), statement, owner };
+        let reshape = |statement, owner| Reshape {
+            table: name.to_owned(),
+            statement,
+            owner,
+            system_time: None,
+        };
         let Some(table) = catalog.find(name) else {
             let create = Ddl::create(&wanted, settings.before_images, &self.destination.limits)?;
             crate::writer::apply_ddl(&catalog, &create, 0, &self.destination.limits)?;

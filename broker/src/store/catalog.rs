@@ -37,6 +37,9 @@ pub struct Table {
     /// What its last source asked for. It stays set once that is deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_history: Option<HistoryMode>,
+    /// The schema version in which all its rows were last found equal to its upstream's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified_in: Option<u32>,
     /// Where its schema versions began, in order, while it keeps history.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) schema_changes: Vec<SchemaChange>,
@@ -135,6 +138,7 @@ impl Catalog {
             owner,
             last_history,
             dropped_at: None,
+            verified_in: None,
             schema_changes: Vec::new(),
             definition,
             schemas,

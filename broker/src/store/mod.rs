@@ -57,8 +57,8 @@ pub use self::epochs::Epochs;
 use self::folder::Folder;
 use self::history::Pruning;
 pub use self::history::{
-    Closed, Deletion, Export, History, Horizon, Remaining, Series, Signature, Stamp, Version,
-    VersionKey, Window,
+    Closed, Deletion, Export, History, Remaining, Series, Signature, Stamp, Version, VersionKey,
+    Window,
 };
 pub use self::idempotency::IdempotencyKey;
 pub use self::images::ImageReader;

@@ -213,7 +213,8 @@ impl RowRecord {
         let written_in = table.schema_at(schema_version);
         let written_in = written_in.ok_or_else(|| damaged("a row's schema is missing"))?;
         let Carried { json, mut unknown } = schema.carry(json, written_in)?;
-        unknown.retain(|&id| schema.unknown_since(id) > self.review.verified_in);
+        let verified_in = self.review.verified_in.max(table.verified_in.unwrap_or(0));
+        unknown.retain(|&id| schema.unknown_since(id) > verified_in);
         let replaced = std::mem::replace(&mut self.json, json);
         let json = self.as_written.take().map_or(replaced, |written| written.json);
         self.as_written = Some(Box::new(AsWritten { schema_version, json, unknown }));

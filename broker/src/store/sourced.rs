@@ -42,6 +42,11 @@ pub struct Owner {
 }
 
 impl Table {
+    /// Whether a migration may have left some row with a value that is still unknown.
+    pub fn may_lack_values(&self) -> bool {
+        self.schema().last_loss() > self.verified_in.unwrap_or(0)
+    }
+
     /// Refuses what only the table's source may do. `what` completes "so it cannot be".
     pub fn check_local(&self, what: &str) -> Result<()> {
         let Some(Owner { name: source, .. }) = &self.owner else { return Ok(()) };

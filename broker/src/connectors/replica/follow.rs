@@ -1,61 +1,94 @@
 //! Applies the source's transactions and schema changes, in its order.
 
-use std::convert::Infallible;
 use std::time::Duration;
 
-use erstwhile_engine::{Ddl, Statement, parse};
-use erstwhile_schemas::{Cause, SourceTable, Time};
+use erstwhile_engine::{Ddl, Limits, Statement, parse};
+use erstwhile_schemas::SourcePhase;
+use erstwhile_schemas::replication::{Begin, Line, Mark, Schema};
 use tokio::time::Instant;
 
+use super::legs::Leg;
 use super::upstream::{Lines, not_a_broker};
-use super::{Progress, let_go, nth, out_of_place, reach, row_id};
-use crate::feed::replication::{Begin, Line, Mark, Schema};
-use crate::sources::sink::{Change, Put, Sink, Target, TxInfo};
-use crate::sources::{Failure, Link};
+use super::{Fault, Replica, nth, out_of_place};
+use crate::ingest::{Failure, TxInfo};
 
 /// Each mark that is stored alone costs a sync, and a source whose other tables are busy sends
 /// many. It is a little under the second after which an idle source sends its next.
 const IDLE_SYNC_EVERY: Duration = Duration::from_millis(900);
 
-pub struct Follower<'a> {
-    link: &'a Link,
-    sink: &'a mut Sink,
-    tables: Vec<&'a SourceTable>,
-    targets: Vec<Target>,
-    progress: Progress,
-    /// A mark that comes alone before this is passed over.
-    next_idle_sync: Instant,
-}
-
-impl<'a> Follower<'a> {
-    pub fn new(
-        link: &'a Link,
-        sink: &'a mut Sink,
-        tables: Vec<&'a SourceTable>,
-        targets: Vec<Target>,
-        progress: Progress,
-    ) -> Self {
-        Self { link, sink, tables, targets, progress, next_idle_sync: Instant::now() }
-    }
-
-    pub async fn run(mut self, lines: &mut Lines) -> Result<Infallible, Failure> {
-        loop {
-            match lines.next().await? {
-                Line::Begin(begin) => self.transaction(begin, lines).await?,
-                Line::Schema(schema) => {
-                    let Line::Mark(mark) = lines.next().await? else { return Err(out_of_place()) };
-                    self.schema(schema, mark).await?;
-                }
-                Line::Mark(mark) => self.idle(mark).await?,
-                _ => return Err(out_of_place()),
-            }
-            self.link.healthy();
+impl Replica<'_> {
+    /// Follows a leg until it ends, or until the tables to follow are others.
+    pub(super) async fn follow(&mut self, mut leg: Leg) -> Result<(), Failure> {
+        self.context.set_phase(SourcePhase::Streaming);
+        match self.read(&mut leg).await {
+            Ok(()) => Ok(()),
+            Err(fault) => self.confine(&leg.tables, fault, Instant::now()).await,
         }
     }
 
-    async fn transaction(&mut self, begin: Begin, lines: &mut Lines) -> Result<(), Failure> {
-        reach(self.link, begin.committed_at).await?;
-        self.sink.begin(TxInfo {
+    async fn read(&mut self, leg: &mut Leg) -> Result<(), Fault> {
+        let tables = leg.tables.iter().map(|id| self.ingest.copy(*id));
+        let mut lines = self.upstream.stream(tables, Some(&leg.mark)).await?;
+        // A mark that comes alone before this is passed over.
+        let mut next_idle_sync = Instant::now();
+        // What becomes of a resumed table is known once it has caught up.
+        let mut is_settled = false;
+        loop {
+            let until = leg.until;
+            let is_past = |time| until.is_some_and(|until| time > until);
+            if !is_settled && self.resumed.is_empty() {
+                self.context.settled();
+                is_settled = true;
+            }
+            match lines.next().await? {
+                Line::Begin(begin) if is_past(begin.committed_at) => break,
+                Line::Begin(begin) => self.transaction(leg, begin, &mut lines).await?,
+                Line::Schema(schema) => {
+                    let Line::Mark(mark) = lines.next().await? else {
+                        return Err(out_of_place().into());
+                    };
+                    if is_past(mark.at) {
+                        break;
+                    }
+                    if !self.schema(leg, schema, mark).await? {
+                        return Ok(());
+                    }
+                }
+                Line::Mark(mark) if is_past(mark.at) => break,
+                Line::Mark(mark) => {
+                    if until.is_none() && !self.resumed.is_empty() {
+                        self.resumed.clear();
+                        self.ingest.flush().await?;
+                    }
+                    // A source that is itself a copy tells its time only in marks that come alone.
+                    let is_owed = leg.mark.complete_through.is_none() || !mark.known.is_empty();
+                    if is_owed || Instant::now() >= next_idle_sync {
+                        next_idle_sync = Instant::now() + IDLE_SYNC_EVERY;
+                        // A table that was made by the mark's time is found before that is stored.
+                        if self.review().await? {
+                            return Ok(());
+                        }
+                        self.idle(leg, mark).await?;
+                    }
+                }
+                _ => return Err(out_of_place().into()),
+            }
+            self.context.healthy();
+            if self.review().await? {
+                return Ok(());
+            }
+        }
+        Ok(self.arrive(leg).await?)
+    }
+
+    async fn transaction(
+        &mut self,
+        leg: &mut Leg,
+        begin: Begin,
+        lines: &mut Lines,
+    ) -> Result<(), Fault> {
+        self.reach(begin.committed_at).await?;
+        self.ingest.begin(TxInfo {
             source_committed_at: Some(begin.system_time),
             system_time: Some(begin.system_time),
             // No name is an empty one, where `None` would be the source's.
@@ -65,71 +98,61 @@ impl<'a> Follower<'a> {
             ..TxInfo::default()
         });
         loop {
-            let (table, change) = match lines.next().await? {
-                Line::Put(row) => {
-                    let put = Put::replica(row.row.get(), row_id(&row.row_id)?, row.expires_at);
-                    (row.table, Change::Put(put))
+            match lines.next().await? {
+                Line::Put(put) => {
+                    let (place, id, row) = (put.table, nth(&leg.tables, put.table)?, put.row);
+                    if let Err(why) = self.ingest.put_row(id, put).await?
+                        && !self.is_corrected_later(id, row.get(), &leg.mark).await?
+                    {
+                        return Err(Fault::Row(place, why));
+                    }
                 }
-                Line::Delete(delete) if delete.cause == Some(Cause::Ttl) => {
-                    (delete.table, Change::Expire(delete.key.get()))
+                Line::Delete(delete) => {
+                    self.ingest.delete_row(nth(&leg.tables, delete.table)?, delete).await?;
                 }
-                Line::Delete(delete) => (delete.table, Change::Delete(delete.key.get())),
                 Line::Mark(mark) => {
-                    let through = self.pass(mark);
-                    return Ok(self.sink.commit(&self.progress, through).await?);
+                    let through = self.pass(leg, mark)?;
+                    return Ok(self.ingest.commit(&self.position, through).await?);
                 }
-                _ => return Err(out_of_place()),
-            };
-            self.sink.push(nth(&self.targets, table)?, change).await?;
-        }
-    }
-
-    async fn idle(&mut self, mark: Mark) -> Result<(), Failure> {
-        // A source that is itself a copy tells its time only in marks that come alone.
-        let is_owed = self.progress.mark.as_ref().is_some_and(|it| it.complete_through.is_none());
-        if !is_owed && Instant::now() < self.next_idle_sync {
-            return Ok(());
-        }
-        self.next_idle_sync = Instant::now() + IDLE_SYNC_EVERY;
-        reach(self.link, mark.at).await?;
-        let through = self.pass(mark);
-        Ok(self.sink.advance(&self.progress, through).await?)
-    }
-
-    /// Moves the progress to `mark`, and gives the time that it is then complete through.
-    fn pass(&mut self, mark: Mark) -> Option<Time> {
-        self.progress.mark.insert(mark).complete_through
-    }
-
-    async fn schema(&mut self, schema: Schema, mark: Mark) -> Result<(), Failure> {
-        reach(self.link, mark.at).await?;
-        let (table, limits) = (nth(&self.tables, schema.table)?, &self.link.broker().config.limits);
-        let Statement::Ddl(statement) = parse(&schema.ddl, limits)? else {
-            return Err(not_a_broker("a schema change that is no DDL"));
-        };
-        let through = mark.complete_through;
-        let mut passed = Progress { mark: Some(mark), ..self.progress.clone() };
-        let counted = match &statement {
-            Ddl::Drop { .. } => return Err(let_go(self.link, self.sink, table, &mut passed).await?),
-            // It takes several writes, and does no harm if a crash has it repeated. Its time comes
-            // first, since the old `RETAIN` holds until then.
-            Ddl::Alter { alteration, .. } if alteration.changes_versioning() => {
-                self.sink.advance(&self.progress, through).await?;
-                &self.progress
+                _ => return Err(out_of_place().into()),
             }
-            _ => &passed,
-        };
-        let target = &mut self.targets[schema.table];
-        *target = self.sink.alter(target, &statement, counted).await?;
-        // A history whose start is unknown stays closed, until the statement that has ended it.
-        if target.table.tracking.is_some_and(|tracking| tracking.is_copying())
-            && let Some(since) = schema.system_time
-        {
-            let none = None::<&()>;
-            self.sink.edit(target, none, move |batch, it| batch.follow_history(it, since)).await?;
-            *target = self.sink.target(&table.to)?;
         }
-        self.progress = passed;
-        Ok(self.sink.advance(&self.progress, through).await?)
+    }
+
+    async fn idle(&mut self, leg: &mut Leg, mark: Mark) -> Result<(), Failure> {
+        self.reach(mark.at).await?;
+        for &place in &mark.known {
+            self.ingest.verify(nth(&leg.tables, place)?)?;
+        }
+        let through = self.pass(leg, mark)?;
+        Ok(self.ingest.advance(&self.position, through).await?)
+    }
+
+    /// Tells whether the table is still there.
+    async fn schema(&mut self, leg: &mut Leg, schema: Schema, mark: Mark) -> Result<bool, Fault> {
+        self.reach(mark.at).await?;
+        let (place, id) = (schema.table, nth(&leg.tables, schema.table)?);
+        let refused = |why| Fault::Statement(place, why);
+        let statement = parse_ddl(&schema.ddl, self.context.limits()).map_err(refused)?;
+        let is_drop = matches!(statement, Ddl::Drop { .. });
+        // Its time comes first, since the old `RETAIN` holds until then.
+        if matches!(&statement, Ddl::Alter { alteration, .. } if alteration.changes_versioning()) {
+            let through = mark.complete_through.filter(|_| leg.is_main);
+            self.ingest.advance(&self.position, through).await?;
+        }
+        match is_drop {
+            true => self.ingest.dropped(id).await?,
+            false => self.ingest.follow_ddl(id, statement, &schema).await?.map_err(refused)?,
+        }
+        let through = self.pass(leg, mark)?;
+        self.ingest.advance(&self.position, through).await?;
+        Ok(!is_drop)
+    }
+}
+
+pub fn parse_ddl(text: &str, limits: &Limits) -> crate::Result<Ddl> {
+    match parse(text, limits)? {
+        Statement::Ddl(statement) => Ok(statement),
+        _ => Err(not_a_broker("a statement that is no DDL").problem().clone()),
     }
 }

@@ -1,191 +1,213 @@
 //! The kind `erstwhile`: tables that follow another broker's.
 //!
-//! - Its progress is the last mark of the source's stream that is applied, and is stored with the
+//! - Its position is the last mark of the source's stream that is applied, and is stored with the
 //!   rows. So a crash on either side repeats and skips nothing.
-//! - It has no mark while a copy is under way, and a copy that is cut short begins again.
+//! - A table that is copied later, or that fails, has a mark of its own until it has caught up with
+//!   the others, or they with it (`legs`).
+//! - A table has no mark while it is copied, and a copy that is cut short begins again.
 //! - With `history: source` it stores no time that our own clock has yet to reach.
 
 mod copy;
 mod follow;
+mod legs;
+mod look_ahead;
+mod tables;
 mod upstream;
 
-use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use erstwhile_schemas::{Problem, SourceHistory, SourcePhase, SourceTable, Time};
+use erstwhile_schemas::replication::Mark;
+use erstwhile_schemas::{Problem, SourceHistory, SourceKind, SourcePhase, SourceTable, Time};
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep, sleep_until};
 
-use self::follow::Follower;
 use self::upstream::{Upstream, not_a_broker};
-use super::sink::Sink;
-use super::{Failure, Link};
-use crate::clock::seconds_between;
-use crate::feed::replication::Mark;
-use crate::store::RowId;
+use crate::ingest::{Connector, Context, CopyId, Failure, Ingest, Login, Standing, TableCopy};
+
+pub const CONNECTOR: Connector = Connector {
+    kind: SourceKind::Erstwhile,
+    schemes: &["http", "https"],
+    login: Login::Token,
+    has_schemas: false,
+    check: |context| Box::pin(check(context)),
+    run: |context, ingest| Box::pin(run(context, ingest)),
+    cleanup: None,
+};
 
 /// A source's clock that is no further ahead of ours is waited for.
 const MAX_SKEW_SECONDS: f64 = 10.0;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Progress {
+#[derive(Default, Serialize, Deserialize)]
+struct Position {
     mark: Option<Mark>,
-    /// Our names for the tables that the source has dropped, and that are no longer followed.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    dropped: BTreeSet<String>,
 }
 
-impl Progress {
-    fn tables<'a>(&self, link: &'a Link) -> Vec<&'a SourceTable> {
-        link.tables().iter().filter(|table| !self.dropped.contains(&table.to)).collect()
+/// Why a stream was given up.
+enum Fault {
+    Source(Failure),
+    /// The source cannot go on from the mark.
+    Lost(Problem),
+    /// The source cannot send the table at this place among those that were asked for.
+    Refused(usize, Problem),
+    /// This broker cannot hold a row of that table.
+    Row(usize, Problem),
+    /// Nor can it apply a statement on it.
+    Statement(usize, Problem),
+}
+
+impl<E: Into<Failure>> From<E> for Fault {
+    fn from(error: E) -> Self {
+        Self::Source(error.into())
     }
 }
 
-pub async fn check(link: &Link) -> Result<(), Failure> {
-    if link.adds_tables() {
-        return Err(Failure::Fatal(Problem::conflict(
-            "the tables of an `erstwhile` source share one place in its log, so none can be \
-             added; create another source for them",
-        )));
+/// One attempt.
+struct Replica<'a> {
+    context: &'a Context,
+    ingest: &'a mut Ingest,
+    upstream: Upstream<'a>,
+    position: Position,
+    /// The failed tables that an operator has just started again.
+    resumed: Vec<CopyId>,
+    /// The tables that the source cannot send for now, each with when to ask again.
+    postponed: HashMap<CopyId, Instant>,
+    /// For each table, the source's definition when it was last looked at.
+    definitions: HashMap<CopyId, Option<String>>,
+    next_review: Instant,
+}
+
+async fn check(context: &Context) -> Result<(), Failure> {
+    let (upstream, settings) = (Upstream::new(context)?, context.settings());
+    let catalog = upstream.catalog().await?;
+    let is_filled = |name: &str| settings.tables.iter().any(|it| it.to.eq_ignore_ascii_case(name));
+    let loops = |table: &&SourceTable| {
+        table.is_pattern() || (is_filled(&table.from) && context.has_table(&table.from))
+    };
+    if let Some(table) = settings.tables.iter().find(loops)
+        && upstream.is_this_broker().await?
+    {
+        return Err(Failure::Fatal(Problem::conflict(format!(
+            "the URL is this broker's, so {} would be copied onto itself; name each table, and set \
+             another `to`",
+            table.from
+        ))));
     }
-    let (upstream, catalog) = (Upstream::new(link)?, link.broker().store.catalog());
-    let is_copied = link.broker().store.source_state(link.id()).complete_through.is_some();
-    for (place, table) in link.tables().iter().enumerate() {
+    for (place, table) in settings.tables.iter().enumerate().filter(|(_, it)| !it.is_pattern()) {
         let from = &table.from;
-        if link.tables()[..place].iter().any(|other| other.from.eq_ignore_ascii_case(from)) {
+        if settings.tables[..place].iter().any(|other| other.from.eq_ignore_ascii_case(from)) {
             return Err(Failure::fatal(format!("{from} is listed twice; list it once")));
         }
-        let info = upstream.table(from).await?;
         // A new token must be taken whatever has become of the tables, which the stream will tell.
-        if is_copied {
+        if context.has_copy(&table.to)? {
             continue;
         }
-        let Some(info) = info else {
+        let Some(found) = catalog.listing.find(from) else {
             let detail = format!("the source has no table {from:?}; SHOW TABLES there lists them");
             return Err(Failure::Fatal(Problem::not_found(detail)));
         };
-        let is_filled = link.tables().iter().any(|other| other.to.eq_ignore_ascii_case(from));
-        if is_filled && catalog.find(from).is_some() && upstream.is_this_broker().await? {
-            return Err(Failure::Fatal(Problem::conflict(format!(
-                "the URL is this broker's, so {from} would be copied onto itself; set another `to`"
-            ))));
-        }
-        if table.history == SourceHistory::Source && !info.system_versioning.enabled {
-            return Err(not_versioned(from));
+        if table.history == SourceHistory::Source
+            && !catalog.tables[found].system_versioning.enabled
+        {
+            return Err(Failure::Fatal(not_versioned(from)));
         }
     }
     Ok(())
 }
 
-pub async fn run(link: &Link, sink: &mut Sink) -> Result<Infallible, Failure> {
-    let upstream = Upstream::new(link)?;
-    let mut progress: Progress = sink.progress()?.unwrap_or_default();
-    let copies = progress.mark.is_none() || link.wants_resync();
-    if copies {
-        let is_first = sink.complete_through().is_none();
-        link.set_phase(if is_first { SourcePhase::Snapshot } else { SourcePhase::Resync });
-        if !is_first {
-            review_drops(link, sink, &upstream, &mut progress).await?;
+async fn run(context: &Context, ingest: &mut Ingest) -> Result<Infallible, Failure> {
+    ingest.select(&upstream::naming()).await?;
+    let mut replica = Replica {
+        context,
+        upstream: Upstream::new(context)?,
+        position: ingest.position()?.unwrap_or_default(),
+        resumed: ingest.take_requests(context).await?,
+        ingest,
+        postponed: HashMap::new(),
+        definitions: HashMap::new(),
+        next_review: Instant::now(),
+    };
+    replica.recover().await?;
+    loop {
+        let now = context.now();
+        replica.review().await?;
+        let uncopied = replica.next_copy().await?;
+        if !uncopied.is_empty() {
+            replica.copy(&uncopied).await?;
+        } else if let Some(leg) = replica.next_leg().await? {
+            replica.follow(leg).await?;
+        } else {
+            replica.rest(now).await?;
         }
     }
-    let tables = progress.tables(link);
-    if !progress.dropped.is_empty() {
-        sink.keep_only(&tables.iter().map(|table| &table.to).collect::<Vec<_>>()).await?;
-    }
-    if tables.is_empty() {
-        return Err(Failure::Fatal(Problem::not_found(
-            "the source has dropped all of its tables; delete this source, which keeps the copies",
-        )));
-    }
-    let mut lines;
-    if copies {
-        for table in tables.iter().filter(|table| table.history == SourceHistory::Source) {
-            if upstream.table(&table.from).await?.is_some_and(|it| !it.system_versioning.enabled) {
-                return Err(not_versioned(&table.from));
+}
+
+impl Replica<'_> {
+    /// Settles what an earlier attempt has left. It needs no source.
+    async fn recover(&mut self) -> Result<(), Failure> {
+        for id in self.ids(|copy| matches!(copy.standing(), Standing::Following | Standing::Apart))
+        {
+            match self.mark_of(id) {
+                Some(_) => self.ingest.open_history(id).await?,
+                None => self.ingest.set_apart(id, None)?,
             }
         }
-        lines = upstream.stream(&tables, None).await?;
-        copy::take(link, sink, &tables, &mut lines, &mut progress).await?;
-    } else {
-        // A crash may have come just after the copy, and this needs no source.
-        copy::open(sink, &tables, &progress).await?;
-        lines = upstream.stream(&tables, progress.mark.as_ref()).await?;
+        Ok(())
     }
-    let targets = tables.iter().map(|table| sink.target(&table.to)).collect::<Result<_, _>>()?;
-    link.set_phase(SourcePhase::Streaming);
-    Follower::new(link, sink, tables, targets, progress).run(&mut lines).await
-}
 
-/// Nothing is kept on the other broker.
-pub async fn remove(_: &Link) -> Result<(), Failure> {
-    Ok(())
-}
+    /// Waits a moment, with no table to follow. The source's tables were listed after `listed_at`.
+    async fn rest(&mut self, listed_at: Time) -> Result<(), Failure> {
+        let is_owed =
+            |copy: &TableCopy| copy.standing() != Standing::Dropped && copy.definition().is_some();
+        let through = self.ids(is_owed).is_empty().then_some(listed_at);
+        if through.is_some() {
+            self.ingest.advance(&self.position, through).await?;
+        }
+        self.ingest.flush().await?;
+        self.context.set_phase(SourcePhase::Streaming);
+        self.context.settled();
+        self.context.healthy();
+        sleep_until(self.next_review).await;
+        Ok(())
+    }
 
-/// Before a resync: takes up the dropped tables that the source has again, once their old copies
-/// are gone, and lets go of one that it has dropped meanwhile.
-async fn review_drops(
-    link: &Link,
-    sink: &mut Sink,
-    upstream: &Upstream<'_>,
-    progress: &mut Progress,
-) -> Result<(), Failure> {
-    for table in link.tables() {
-        let is_there = upstream.table(&table.from).await?.is_some();
-        if is_there && link.broker().store.catalog().find(&table.to).is_none() {
-            progress.dropped.remove(&table.to);
-        } else if !is_there && !progress.dropped.contains(&table.to) {
-            return Err(let_go(link, sink, table, progress).await?);
+    fn ids(&self, is_wanted: impl Fn(&TableCopy) -> bool) -> Vec<CopyId> {
+        self.ingest.copies().filter(|(_, copy)| is_wanted(copy)).map(|(id, _)| id).collect()
+    }
+
+    /// Waits until our clock has reached the source's `time`, if any table keeps the source's history.
+    async fn reach(&self, time: Time) -> Result<(), Failure> {
+        loop {
+            let ahead = (time.unix_micros() - self.context.now().unix_micros()) as f64 / 1e6;
+            let tables = &self.context.settings().tables;
+            if ahead <= 0.0 || tables.iter().all(|it| it.history != SourceHistory::Source) {
+                return Ok(());
+            }
+            if ahead > MAX_SKEW_SECONDS {
+                return Err(Failure::retry(format!(
+                    "the source's clock is {ahead:.0} s ahead of this broker's, and `history: \
+                     source` allows {MAX_SKEW_SECONDS} s; set both clocks right"
+                )));
+            }
+            sleep(Duration::from_secs_f64(ahead)).await;
         }
     }
-    Ok(())
 }
 
-/// Frees the copy of a table that the source has dropped, and gives the failure that says so.
-async fn let_go(
-    link: &Link,
-    sink: &mut Sink,
-    SourceTable { from, to, .. }: &SourceTable,
-    progress: &mut Progress,
-) -> Result<Failure, Failure> {
-    progress.dropped.insert(to.clone());
-    sink.advance(progress, None).await?;
-    sink.keep_only(&progress.tables(link).iter().map(|it| &it.to).collect::<Vec<_>>()).await?;
-    Ok(Failure::Fatal(Problem::not_found(format!(
-        "the source has dropped {from}, so {to} keeps its rows and is now a local table; resume \
-         the source to go on with its other tables"
-    ))))
+fn keeps_source_history(copy: &TableCopy) -> bool {
+    copy.settings().history == SourceHistory::Source
 }
 
-fn not_versioned(from: &str) -> Failure {
-    Failure::Fatal(Problem::conflict(format!(
+fn not_versioned(from: &str) -> Problem {
+    Problem::conflict(format!(
         "`history: source` needs a system-versioned table, and the source's {from} is not one; run \
          ALTER TABLE {from} ADD SYSTEM VERSIONING there, or choose `history: target`"
-    )))
+    ))
 }
 
-/// Waits until our clock has reached the source's `time`, if any table keeps the source's history.
-async fn reach(link: &Link, time: Time) -> Result<(), Failure> {
-    loop {
-        let ahead = seconds_between(link.broker().store.clock.now(), time);
-        if ahead <= 0.0 || link.tables().iter().all(|it| it.history != SourceHistory::Source) {
-            return Ok(());
-        }
-        if ahead > MAX_SKEW_SECONDS {
-            return Err(Failure::retry(format!(
-                "the source's clock is {ahead:.0} s ahead of this broker's, and `history: source` \
-                 allows {MAX_SKEW_SECONDS} s; set both clocks right"
-            )));
-        }
-        tokio::time::sleep(Duration::from_secs_f64(ahead)).await;
-    }
-}
-
-fn nth<T>(tables: &[T], place: usize) -> Result<&T, Failure> {
-    tables.get(place).ok_or_else(|| not_a_broker("a table that was not asked for"))
-}
-
-fn row_id(text: &str) -> Result<RowId, Failure> {
-    RowId::parse(text).ok_or_else(|| not_a_broker("a malformed row_id"))
+fn nth(tables: &[CopyId], place: usize) -> Result<CopyId, Failure> {
+    tables.get(place).copied().ok_or_else(|| not_a_broker("a table that was not asked for"))
 }
 
 fn out_of_place() -> Failure {
@@ -197,12 +219,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn stored_replica_progress_keeps_its_form() {
-        let stored = concat!(
-            r#"{"mark":{"cursor":"AQ","at":"1970-01-01T00:00:01.000002Z","complete_through":null},"#,
-            r#""dropped":["t"]}"#
-        );
-        let progress: Progress = serde_json::from_str(stored).unwrap();
-        assert_eq!(serde_json::to_string(&progress).unwrap(), stored);
+    fn a_position_of_format_1_is_read_and_keeps_its_mark() {
+        let mark = r#"{"cursor":"AQ","at":"1970-01-01T00:00:01.000002Z","complete_through":null}"#;
+        let position: Position =
+            serde_json::from_str(&format!(r#"{{"mark":{mark},"dropped":["t"]}}"#)).unwrap();
+        assert_eq!(serde_json::to_string(&position).unwrap(), format!(r#"{{"mark":{mark}}}"#));
     }
 }

@@ -3,28 +3,46 @@
 use std::error::Error;
 use std::time::Duration;
 
-use erstwhile_schemas::{ErrorCode, Problem, SourceHistory, SourceTable, TableInfo};
+use erstwhile_schemas::replication::{Line, Mark};
+use erstwhile_schemas::{ErrorCode, Problem, VersioningStatus, excerpt};
 use reqwest::{Client, Response, StatusCode};
+use serde::Deserialize;
 use tokio::time::timeout;
 use url::{Host, Url};
 
-use crate::feed::Place;
-use crate::feed::replication::{Line, Mark};
-use crate::sources::{Failure, Link};
+use super::{Fault, keeps_source_history};
+use crate::ingest::{Case, Context, Failure, Listed, Listing, Naming, TableCopy};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// A broker sends something every second.
 const SILENCE: Duration = Duration::from_secs(20);
-const MAX_REPLY_BYTES: usize = 16 << 20;
+const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// Its tables, in the order of the listing.
+pub struct Catalog {
+    pub listing: Listing,
+    pub tables: Vec<Summary>,
+}
+
+#[derive(Deserialize)]
+pub struct Summary {
+    pub name: String,
+    pub ddl: String,
+    pub system_versioning: VersioningStatus,
+}
+
+pub fn naming() -> Naming {
+    Naming { quote: None, default_schema: String::new(), case: Case::Any }
+}
 
 pub struct Upstream<'a> {
-    link: &'a Link,
+    context: &'a Context,
     http: Client,
 }
 
 impl<'a> Upstream<'a> {
-    pub fn new(link: &'a Link) -> Result<Self, Failure> {
-        let is_loopback = match link.url().host() {
+    pub fn new(context: &'a Context) -> Result<Self, Failure> {
+        let is_loopback = match context.url().host() {
             Some(Host::Ipv4(address)) => address.is_loopback(),
             Some(Host::Ipv6(address)) => address.is_loopback(),
             host => host == Some(Host::Domain("localhost")),
@@ -34,56 +52,62 @@ impl<'a> Upstream<'a> {
             .connect_timeout(CONNECT_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
         let http = if is_loopback { builder.no_proxy() } else { builder }.build();
-        Ok(Self { link, http: http.map_err(|error| lost(&error))? })
+        Ok(Self { context, http: http.map_err(|error| lost(&error))? })
     }
 
-    /// `None` if it has no such table.
-    pub async fn table(&self, name: &str) -> Result<Option<TableInfo>, Failure> {
-        match self.get(self.url(&["tables", name])).await {
-            Ok(response) => {
-                serde_json::from_slice(&body(response).await?).map(Some).map_err(not_a_broker)
-            }
-            Err(failure) if failure.problem().code == ErrorCode::NotFound => Ok(None),
-            Err(failure) => Err(failure),
+    pub async fn catalog(&self) -> Result<Catalog, Failure> {
+        #[derive(Deserialize)]
+        struct Reply {
+            tables: Vec<Summary>,
         }
+        let reply = body(self.get(self.url(&["tables"])).await?.map_err(refusal)?).await?;
+        let Reply { tables } = serde_json::from_slice(&reply).map_err(not_a_broker)?;
+        let listed = |it: &Summary| Listed {
+            id: None,
+            schema: String::new(),
+            name: it.name.clone(),
+            is_table: true,
+        };
+        Ok(Catalog { listing: Listing::new(naming(), tables.iter().map(listed).collect()), tables })
     }
 
     /// Whether its store is our own.
     pub async fn is_this_broker(&self) -> Result<bool, Failure> {
         let mut url = self.url(&["changes"]);
         url.set_query(Some("follow=false"));
-        let response = self.get(url).await?;
+        let response = self.get(url).await?.map_err(refusal)?;
         let cursor = response.headers().get("erstwhile-cursor").and_then(|it| it.to_str().ok());
-        let place = Place::decode(&cursor.unwrap_or_default().to_owned().into());
-        Ok(place.map_err(not_a_broker)?.fault(&self.link.broker().store).is_none())
+        let cursor = cursor.ok_or_else(|| not_a_broker("no cursor"))?;
+        Ok(self.context.has_issued(&cursor.to_owned().into()))
     }
 
     /// The stream of `tables` from just after a mark, or else from a copy of them.
     pub async fn stream(
         &self,
-        tables: &[&SourceTable],
+        tables: impl Iterator<Item = &TableCopy>,
         after: Option<&Mark>,
-    ) -> Result<Lines, Failure> {
-        let mut url = self.url(&["replication"]);
+    ) -> Result<Lines, Fault> {
+        let (mut url, mut names) = (self.url(&["replication"]), Vec::new());
         for table in tables {
-            url.query_pairs_mut().append_pair("table", &table.from);
-            if table.history == SourceHistory::Source {
-                url.query_pairs_mut().append_pair("history", &table.from);
+            url.query_pairs_mut().append_pair("table", table.from());
+            if keeps_source_history(table) {
+                url.query_pairs_mut().append_pair("history", table.from());
             }
+            names.push(table.from().to_owned());
         }
         if let Some(Mark { cursor, at, .. }) = after {
             let mut query = url.query_pairs_mut();
             query.append_pair("after", cursor.as_str()).append_pair("at", &at.to_string());
         }
-        let limits = &self.link.broker().config.limits;
         // A statement's every byte may be escaped.
-        let most = limits.row_bytes.max(limits.statement_bytes.saturating_mul(6));
-        let (response, max_bytes) = (self.get(url).await?, most.saturating_add(64 << 10));
-        Ok(Lines { response, buffer: Vec::new(), start: 0, max_bytes })
+        let statement_bytes = self.context.limits().statement_bytes.saturating_mul(6);
+        let max_bytes = self.context.most_wire_bytes().max(statement_bytes);
+        let response = self.get(url).await?.map_err(|problem| fault(&names, problem))?;
+        Ok(Lines { response, names, buffer: Vec::new(), start: 0, max_bytes })
     }
 
     fn url(&self, path: &[&str]) -> Url {
-        let mut url = self.link.url().clone();
+        let mut url = self.context.url().clone();
         _ = url.set_username("");
         url.set_query(None);
         if let Ok(mut segments) = url.path_segments_mut() {
@@ -92,17 +116,18 @@ impl<'a> Upstream<'a> {
         url
     }
 
-    async fn get(&self, url: Url) -> Result<Response, Failure> {
+    /// The inner error is the other broker's answer.
+    async fn get(&self, url: Url) -> Result<Result<Response, Problem>, Failure> {
         let request = self.http.get(url);
         let request =
-            self.link.secret().into_iter().fold(request, |it, token| it.bearer_auth(token));
+            self.context.secret().into_iter().fold(request, |it, token| it.bearer_auth(token));
         let response = in_time(request.send()).await?;
         let status = response.status();
         if status.is_success() {
-            return Ok(response);
+            return Ok(Ok(response));
         }
         Err(match serde_json::from_slice(&body(response).await?) {
-            Ok(problem) => refusal(problem),
+            Ok(problem) => return Ok(Err(problem)),
             Err(_) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Failure::retry(format!("the source's URL answers with the status {status}"))
             }
@@ -113,6 +138,8 @@ impl<'a> Upstream<'a> {
 
 pub struct Lines {
     response: Response,
+    /// The tables that were asked for.
+    names: Vec<String>,
     buffer: Vec<u8>,
     /// Where the part of `buffer` that has not been taken begins.
     start: usize,
@@ -120,20 +147,15 @@ pub struct Lines {
 }
 
 impl Lines {
-    /// The next line that is not blank. An error line is a failure, and so is the stream's end.
-    pub async fn next(&mut self) -> Result<Line<'_>, Failure> {
+    /// The next line that is not blank. An error line is a fault, and so is the stream's end.
+    pub async fn next(&mut self) -> Result<Line<'_>, Fault> {
         let mut searched = 0;
         let line = loop {
             let rest = &self.buffer[self.start..];
             match memchr::memchr(b'\n', &rest[searched..]).map(|found| searched + found) {
                 Some(0) => self.start += 1,
                 Some(length) => break self.start..self.start + length,
-                None if rest.len() > self.max_bytes => {
-                    return Err(Failure::Fatal(Problem::too_large(
-                        "the source sent a row past limits.row_bytes; raise that limit to the \
-                         source's, and resume",
-                    )));
-                }
+                None if rest.len() > self.max_bytes => return Err(too_long(rest)),
                 None => {
                     searched = rest.len();
                     self.buffer.drain(..std::mem::take(&mut self.start));
@@ -147,10 +169,40 @@ impl Lines {
         };
         self.start = line.end + 1;
         match serde_json::from_slice(&self.buffer[line]).map_err(not_a_broker)? {
-            Line::Error(problem) => Err(refusal(problem)),
+            Line::Error(problem) => Err(fault(&self.names, problem)),
             line => Ok(line),
         }
     }
+}
+
+/// A line that is too long to read whole. Each that can be begins with its table.
+fn too_long(start: &[u8]) -> Fault {
+    let start = String::from_utf8_lossy(&start[..start.len().min(1024)]);
+    let parts = start.split_once(r#"{"table":"#).and_then(|(_, rest)| rest.split_once(','));
+    let Some((Ok(place), rest)) = parts.map(|(place, rest)| (place.parse(), rest)) else {
+        return not_a_broker("a line that has no end").into();
+    };
+    let detail =
+        format!("the source sent a change far past limits.row_bytes, with {}", excerpt(rest));
+    Fault::Row(place, Problem::too_large(detail))
+}
+
+/// What the other broker's `problem` means for a stream of the tables `names`.
+fn fault(names: &[String], problem: Problem) -> Fault {
+    let is_blamed =
+        |name: &String| problem.field.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(name));
+    match names.iter().position(is_blamed) {
+        Some(place) => Fault::Refused(place, problem),
+        None if matches!(problem.code, ErrorCode::PositionExpired | ErrorCode::Conflict) => {
+            Fault::Lost(problem)
+        }
+        None => refusal(problem).into(),
+    }
+}
+
+/// The other broker's problem without its way out, which is for a reader of events.
+pub fn cause_of(problem: &Problem) -> &str {
+    problem.detail.split("; ").next().unwrap_or_default()
 }
 
 async fn body(mut response: Response) -> Result<Vec<u8>, Failure> {
@@ -187,13 +239,7 @@ fn lost(error: &reqwest::Error) -> Failure {
 
 /// What the other broker's `problem` means here.
 fn refusal(problem: Problem) -> Failure {
-    // Its own way out is for a reader of events.
-    let cause = problem.detail.split("; ").next().unwrap_or_default();
     let detail = match problem.code {
-        ErrorCode::PositionExpired | ErrorCode::Conflict => format!(
-            "the source cannot go on from where this copy stands: {cause}. Resume it with \
-             `resync`, which copies its tables afresh"
-        ),
         ErrorCode::Unauthorized | ErrorCode::Forbidden => format!(
             "the source refuses to be read: {}. Give a token that may read its tables",
             problem.detail

@@ -1,12 +1,15 @@
 //! The copy that a replica begins with.
 
-use erstwhile_engine::{KeyRange, TableDef};
+use erstwhile_engine::KeyRange;
+use erstwhile_schemas::replication::{Definition, Ended, Line, Lineage, Row};
+use erstwhile_schemas::{ErrorCode, Problem};
 
-use super::{Definition, Ended, Line, Lineage, Mark, Row, raw};
+use super::{about, column_ids, mark, raw, write};
 use crate::Result;
-use crate::store::{Export, History, Store, Version};
+use crate::store::{Export, History, Store, Table, Version};
 
 const CHUNK_BYTES: usize = 256 << 10;
+const CHECK_ROWS: usize = 8192;
 
 pub(super) struct TableCopy {
     export: Export,
@@ -17,6 +20,8 @@ pub(super) struct TableCopy {
 }
 
 enum Part {
+    /// It sends nothing, and refuses a table that cannot be copied yet.
+    Check,
     Definitions,
     Ended,
     Rows,
@@ -24,20 +29,21 @@ enum Part {
 
 impl TableCopy {
     pub fn new(export: Export) -> Self {
-        Self { export, part: Part::Definitions, table: 0, from: Vec::new() }
+        Self { export, part: Part::Check, table: 0, from: Vec::new() }
     }
 
     /// Appends a page, and tells whether there are more.
     pub fn read(&mut self, store: &Store, out: &mut Vec<u8>) -> Result<bool> {
         let next = match (&self.part, self.export.tables.get(self.table)) {
+            (Part::Check, Some((table, history))) => self.check(store, table, history.is_some())?,
             (Part::Definitions, Some((table, history))) => {
-                let (ddl, history) = (standalone(&table.definition), history.as_ref());
-                Line::Table(Definition { ddl, history: history.map(History::horizon) }).write(out);
+                write(&Line::Table(definition(store, table, history.as_ref())), out);
                 None
             }
             (Part::Ended, Some((_, Some(history)))) => self.write_ended(store, history, out)?,
             (Part::Ended, Some((_, None))) => None,
             (Part::Rows, Some(_)) => self.write_rows(store, out)?,
+            (Part::Check, None) => return Ok(self.begin(Part::Definitions)),
             (Part::Definitions, None) => return Ok(self.begin(Part::Ended)),
             (Part::Ended, None) => return Ok(self.begin(Part::Rows)),
             (Part::Rows, None) => {
@@ -45,7 +51,7 @@ impl TableCopy {
                 let histories = tables.iter().filter_map(|(_, history)| history.as_ref());
                 let through = histories.map(|history| history.complete_through).min();
                 let through = through.unwrap_or(head.time);
-                Line::Mark(Mark::new(store, head.position, head.time, Some(through))).write(out);
+                write(&Line::Mark(mark(store, head.position, head.time, Some(through))), out);
                 return Ok(false);
             }
         };
@@ -59,6 +65,30 @@ impl TableCopy {
         true
     }
 
+    /// A copy has no way to say that a value is unknown, or that rows to come count as discovered.
+    fn check(&self, store: &Store, table: &Table, with_history: bool) -> Result<Option<Vec<u8>>> {
+        let refusal = |why: &str| {
+            let detail = format!("{} cannot be copied yet, since {why}", table.name());
+            about(table.name(), Problem::new(ErrorCode::NotYetKnown, detail))
+        };
+        if with_history && table.owner.as_ref().is_some_and(|owner| owner.awaits_history) {
+            return Err(refusal("its own first copy is not yet whole"));
+        }
+        let range = KeyRange { from: self.from.clone(), ..KeyRange::default() };
+        let (mut rows, mut next) = (0, None);
+        if table.may_lack_values() {
+            store.visit_rows(&self.export.view, table, &range, |key, row| {
+                if !row.unknown_columns().is_empty() {
+                    return Err(refusal("it has values that its own source has yet to give"));
+                }
+                rows += 1;
+                next = (rows == CHECK_ROWS).then(|| [key, &[0]].concat());
+                Ok(next.is_none())
+            })?;
+        }
+        Ok(next)
+    }
+
     fn write_ended(
         &self,
         store: &Store,
@@ -67,16 +97,18 @@ impl TableCopy {
     ) -> Result<Option<Vec<u8>>> {
         let (versions, next) = store.ended_versions(history, &self.from)?;
         for version in versions {
-            Line::Ended(Ended {
-                table: self.table,
-                row: raw(version.row.json.as_bytes())?,
-                row_id: version.row.row_id.to_string(),
-                version: lineage(&version),
-                ended_at: version.ended_at.unwrap_or_default(),
-                cause: version.deletion.as_ref().and_then(|deletion| deletion.cause),
-                deleted_by: version.deletion.map(|deletion| deletion.author.into()),
-            })
-            .write(out);
+            write(
+                &Line::Ended(Ended {
+                    table: self.table,
+                    row: raw(version.row.json.as_bytes())?,
+                    row_id: version.row.row_id.to_string(),
+                    version: lineage(&version),
+                    ended_at: version.ended_at.unwrap_or_default(),
+                    cause: version.deletion.as_ref().and_then(|deletion| deletion.cause),
+                    deleted_by: version.deletion.map(|deletion| deletion.author.into()),
+                }),
+                out,
+            );
         }
         Ok(next)
     }
@@ -93,14 +125,18 @@ impl TableCopy {
                     (version.row, Some(lineage))
                 }
             };
-            Line::Row(Row {
-                table: self.table,
-                row: raw(row.json.as_bytes())?,
-                row_id: row.row_id.to_string(),
-                expires_at: row.shown_expiry(),
-                version,
-            })
-            .write(out);
+            write(
+                &Line::Row(Row {
+                    table: self.table,
+                    row: raw(row.json.as_bytes())?,
+                    row_id: row.row_id.to_string(),
+                    expires_at: row.shown_expiry(),
+                    version,
+                    restated: false,
+                    before: None,
+                }),
+                out,
+            );
             next = (out.len() >= CHUNK_BYTES).then(|| [key, &[0]].concat());
             Ok(next.is_none())
         })?;
@@ -108,11 +144,18 @@ impl TableCopy {
     }
 }
 
-/// The statement that creates a table with these columns and this versioning, and no parent.
-fn standalone(definition: &TableDef) -> String {
-    let mut copy = definition.copied_as("copy", None);
-    copy.versioning = definition.versioning;
-    copy.ddl()
+fn definition(store: &Store, table: &Table, history: Option<&History>) -> Definition {
+    let mut standalone = table.definition.copied_as("copy", None);
+    standalone.versioning = table.definition.versioning;
+    let column_ids = column_ids(table.schema());
+    let revised = column_ids.iter().filter(|(_, id)| table.schema().is_revised(**id));
+    Definition {
+        ddl: standalone.ddl(),
+        history: history.map(History::horizon),
+        id: Some(store.id().wrapping_add(table.id.into())),
+        revised: revised.map(|(name, _)| name.clone()).collect(),
+        column_ids,
+    }
 }
 
 fn lineage(version: &Version) -> Lineage {

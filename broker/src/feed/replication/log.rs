@@ -4,21 +4,26 @@
 
 use std::sync::Arc;
 
+use erstwhile_schemas::replication::{Begin, Delete, Line, Mark, Row, Schema};
 use erstwhile_schemas::{Cause, Problem, Time};
 
-use super::{Begin, Delete, Line, Mark, Row, Schema, raw};
+use super::{about, column_ids, mark, raw, write};
 use crate::Result;
-use crate::store::{self, Block, Catalog, Entry, HistoryMode, RowChange, Store, Table, TableId};
+use crate::store::{
+    self, Block, Catalog, Entry, HistoryMode, ImageReader, RowChange, Store, Table, TableId,
+};
 
 const READ_BYTES: usize = 256 << 10;
 
 pub(super) struct Log {
     /// Each with whether its history is wanted.
     tables: Vec<(TableId, bool)>,
+    /// For each, the last schema version whose unknown values the reader has been told are known.
+    known_in: Vec<u32>,
     /// The last position that has been dealt with.
     position: u64,
-    /// The head that it is reading up to, and the system time of that head.
-    goal: Option<(store::Mark, Time)>,
+    /// The head that it is reading up to, the system time of that head, and a catalog that is no later.
+    goal: Option<(store::Mark, Time, Arc<Catalog>)>,
     /// Whether a line of the present transaction has been sent.
     is_open: bool,
     last_mark: Option<Mark>,
@@ -34,22 +39,24 @@ impl Log {
                     && table.dropped_at.is_none_or(|dropped_at| dropped_at > position)
             };
             let table = catalog.every_table().find(bore_it).map_or_else(|| catalog.named(name), Ok);
-            tables.push((table?.id, *with_history));
+            tables.push((table.map_err(|problem| about(name, problem))?.id, *with_history));
         }
-        let log = Self { tables, position, goal: None, is_open: false, last_mark: None };
+        let known_in = vec![0; tables.len()];
+        let log = Self { tables, known_in, position, goal: None, is_open: false, last_mark: None };
         log.clock_table(&catalog)?;
         Ok(log)
     }
 
     /// Appends a bounded number of lines, and tells whether there is more without a new commit.
     pub fn read(&mut self, store: &Store, out: &mut Vec<u8>) -> Result<bool> {
-        let (goal, through) = match self.goal {
+        let (goal, through, earlier) = match self.goal.clone() {
             Some(goal) => goal,
             None => {
                 // In this order, so that a source's deletion never lends our time to an older view.
                 let (catalog, (head, view)) = (store.catalog(), store.synced_head()?);
                 let time = |table| store.system_time_in(&view, table, head.time);
-                *self.goal.insert((head, self.clock_table(&catalog)?.map_or(Ok(head.time), time)?))
+                let through = self.clock_table(&catalog)?.map_or(Ok(head.time), time)?;
+                self.goal.insert((head, through, catalog)).clone()
             }
         };
         let readable = goal.position.min(store.head().position);
@@ -64,8 +71,23 @@ impl Log {
             return Ok(self.position < readable);
         }
         self.goal = None;
-        self.mark(Mark::new(store, self.position, goal.time, Some(through)), out);
+        let known = self.newly_known(&earlier, &catalog)?;
+        self.mark(Mark { known, ..mark(store, self.position, goal.time, Some(through)) }, out);
         Ok(store.head().position > goal.position || store.head().time > goal.time)
+    }
+
+    /// The tables whose unknown values have all been found since the reader was last told. One that
+    /// is found to be null has no entry in the log. The catalogs are from before and after its place.
+    fn newly_known(&mut self, earlier: &Catalog, later: &Catalog) -> Result<Vec<usize>> {
+        let mut known = Vec::new();
+        for (place, ((id, _), known_in)) in self.tables.iter().zip(&mut self.known_in).enumerate() {
+            let (table, loss) = (earlier.by_id(*id)?, later.by_id(*id)?.schema().last_loss());
+            if loss > *known_in && table.verified_in >= Some(loss) {
+                *known_in = loss;
+                known.push(place);
+            }
+        }
+        Ok(known)
     }
 
     /// One of the tables whose history is wanted. It fails unless the log tells all of theirs.
@@ -74,18 +96,21 @@ impl Log {
         for (id, _) in self.tables.iter().filter(|(_, with_history)| *with_history) {
             let table = &**catalog.by_id(*id)?;
             if let Some(tracking) = table.tracking {
-                tracking.check_copied(table)?;
+                tracking.check_copied(table).map_err(|problem| about(table.name(), problem))?;
                 if tracking.is_imported() && tracking.position() > self.position {
                     return Err(copied_afresh(table));
                 }
             }
             if let Some(other) = found.filter(|other| other.time_source() != table.time_source()) {
-                return Err(Problem::invalid(format!(
-                    "the histories of {} and {} keep different brokers' time; copy each through \
+                return Err(about(
+                    table.name(),
+                    Problem::invalid(format!(
+                        "the histories of {} and {} keep different brokers' time; copy each through \
                      a source of its own",
-                    other.name(),
-                    table.name()
-                )));
+                        other.name(),
+                        table.name()
+                    )),
+                ));
             }
             found = found.filter(|other| keeps_copied_time(other)).or(Some(table));
         }
@@ -102,6 +127,7 @@ impl Log {
         out: &mut Vec<u8>,
     ) -> Result<()> {
         let (header, committed_at) = (block.header, block.header.committed_at);
+        let mut images = ImageReader::new(store, block);
         for entry in block.entries() {
             let (position, entry) = entry?;
             if position <= self.position {
@@ -114,11 +140,17 @@ impl Log {
             let (table, was_open) = (catalog.by_id(entry.table())?, self.is_open);
             self.is_open = true;
             match entry {
-                Entry::Ddl { statement, .. } => {
+                Entry::Ddl { statement, schema_version, .. } => {
                     let began_at = table.tracking.and_then(|it| it.began_at(position));
                     let ours = (!keeps_copied_time(table)).then_some(committed_at);
-                    let (ddl, system_time) = (statement.to_owned(), began_at.or(ours));
-                    Line::Schema(Schema { table: place, ddl, system_time }).write(out);
+                    let schema = schema_version.and_then(|version| table.schema_at(version));
+                    let line = Line::Schema(Schema {
+                        table: place,
+                        ddl: statement.to_owned(),
+                        system_time: began_at.or(ours).or_else(|| table.schema_date(position)),
+                        column_ids: schema.map(column_ids).unwrap_or_default(),
+                    });
+                    write(&line, out);
                 }
                 Entry::Row(change) => {
                     let with_history = self.tables[place].1;
@@ -131,24 +163,31 @@ impl Log {
                     if !was_open {
                         let system_time = source_time.unwrap_or(committed_at);
                         let (origin, partial) = (block.author().into(), block.is_partial());
-                        Line::Begin(Begin { committed_at, system_time, partial, origin })
-                            .write(out);
+                        write(
+                            &Line::Begin(Begin { committed_at, system_time, partial, origin }),
+                            out,
+                        );
                     }
-                    line(place, &change)?.write(out);
+                    let schema = table.schema_at(change.schema_version);
+                    let is_news = change.unknown_before.is_empty()
+                        && schema.is_some_and(|it| it.last_loss() > self.known_in[place]);
+                    let ttl = change.image_ttl.filter(|_| is_news);
+                    let before = ttl.map(|ttl| images.get(position, table.id, committed_at + ttl));
+                    write(&line(place, &change, before.transpose()?.flatten())?, out);
                 }
             }
         }
         if header.last == header.tx_last && std::mem::take(&mut self.is_open) {
             // A copy may take one transaction in parts, so only its source's state tells its time.
             let through = copy.is_none().then_some(committed_at);
-            self.mark(Mark::new(store, header.last, committed_at, through), out);
+            self.mark(mark(store, header.last, committed_at, through), out);
         }
         Ok(())
     }
 
     fn mark(&mut self, mark: Mark, out: &mut Vec<u8>) {
         if self.last_mark.as_ref() != Some(&mark) {
-            Line::Mark(self.last_mark.insert(mark).clone()).write(out);
+            write(&Line::Mark(self.last_mark.insert(mark).clone()), out);
         }
     }
 }
@@ -165,13 +204,13 @@ fn may_share_time(table: &Table, with_history: bool, copy: &Table) -> bool {
 }
 
 fn copied_afresh(table: &Table) -> Problem {
-    Problem::conflict(format!(
-        "the history of {} has been copied afresh from its own source",
-        table.name()
-    ))
+    let detail =
+        format!("the history of {} has been copied afresh from its own source", table.name());
+    about(table.name(), Problem::conflict(detail))
 }
 
-fn line<'a>(table: usize, change: &RowChange<'a>) -> Result<Line<'a>> {
+fn line<'a>(table: usize, change: &RowChange<'a>, before: Option<&'a [u8]>) -> Result<Line<'a>> {
+    let before = before.map(raw).transpose()?;
     Ok(match change.after {
         Some(row) => Line::Put(Row {
             table,
@@ -179,10 +218,12 @@ fn line<'a>(table: usize, change: &RowChange<'a>) -> Result<Line<'a>> {
             row_id: change.row_id.to_string(),
             expires_at: change.expires_at,
             version: None,
+            restated: change.is_restated,
+            before,
         }),
         None => {
             let cause = change.cause.filter(|cause| *cause == Cause::Ttl);
-            Line::Delete(Delete { table, key: raw(change.key)?, cause })
+            Line::Delete(Delete { table, key: raw(change.key)?, cause, before })
         }
     })
 }

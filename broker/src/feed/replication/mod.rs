@@ -8,134 +8,31 @@
 mod copy;
 mod log;
 
-use std::net::IpAddr;
-
-use erstwhile_schemas::{Cause, Cursor, Problem, Time};
-use serde::{Deserialize, Serialize};
+use erstwhile_engine::Schema;
+use erstwhile_schemas::replication::{ColumnIds, Line, Mark, Origin};
+use erstwhile_schemas::{Cursor, Problem, Time};
 use serde_json::value::RawValue;
 
 use self::copy::TableCopy;
 use self::log::Log;
 use super::Place;
 use crate::Result;
-use crate::store::{Author, Horizon, Point, Store};
+use crate::store::{Author, Point, Store};
 
-/// `table` is always a place, from 0, among the tables that were asked for.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Line<'a> {
-    /// A copy begins with one of these for each table, in order.
-    Table(Definition),
-    /// Then come the versions that have ended,
-    #[serde(borrow)]
-    Ended(Ended<'a>),
-    /// then the current rows, and then a `Mark`.
-    #[serde(borrow)]
-    Row(Row<'a>),
-    /// A transaction is this, its puts and deletes, and a `Mark`.
-    Begin(Begin),
-    #[serde(borrow)]
-    Put(Row<'a>),
-    #[serde(borrow)]
-    Delete(Delete<'a>),
-    Schema(Schema),
-    Mark(Mark),
-    Error(Problem),
+fn mark(store: &Store, position: u64, at: Time, complete_through: Option<Time>) -> Mark {
+    let cursor = Place::of(store, 0, Point::after(position)).cursor();
+    Mark { cursor, at, complete_through, known: Vec::new() }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Definition {
-    /// A `CREATE TABLE` that needs no parent.
-    pub ddl: String,
-    pub history: Option<Horizon>,
+fn column_ids(schema: &Schema) -> ColumnIds {
+    let names = schema.columns().iter().map(|column| column.name.clone());
+    names.zip(schema.column_ids().iter().copied()).collect()
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Row<'a> {
-    pub table: usize,
-    #[serde(borrow)]
-    pub row: &'a RawValue,
-    pub row_id: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub expires_at: Option<Time>,
-    /// In a copy, if the table's history was asked for.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub version: Option<Lineage>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Lineage {
-    pub started_at: Time,
-    pub inserted_at: Time,
-    pub ordinal: u64,
-    pub origin: Origin,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Ended<'a> {
-    pub table: usize,
-    #[serde(borrow)]
-    pub row: &'a RawValue,
-    pub row_id: String,
-    pub version: Lineage,
-    pub ended_at: Time,
-    /// Set if a delete ended it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub deleted_by: Option<Origin>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Cause>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Origin {
-    pub application: Option<String>,
-    pub ip: Option<IpAddr>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Begin {
-    pub committed_at: Time,
-    /// When its versions start and end, in the tables whose history was asked for.
-    pub system_time: Time,
-    /// It is one part of a transaction of the sender's own source.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub partial: bool,
-    pub origin: Origin,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Delete<'a> {
-    pub table: usize,
-    #[serde(borrow)]
-    pub key: &'a RawValue,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cause: Option<Cause>,
-}
-
-/// DDL, which a `Mark` follows.
-#[derive(Serialize, Deserialize)]
-pub struct Schema {
-    pub table: usize,
-    pub ddl: String,
-    /// Unknown only if the history that it belongs to has ended since.
-    pub system_time: Option<Time>,
-}
-
-/// All up to here has been sent.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Mark {
-    pub cursor: Cursor,
-    /// By the sender's clock, no earlier than the commit at the cursor.
-    pub at: Time,
-    /// In system time: every change up to it has been sent.
-    pub complete_through: Option<Time>,
-}
-
-impl Mark {
-    fn new(store: &Store, position: u64, at: Time, complete_through: Option<Time>) -> Self {
-        let cursor = Place::of(store, 0, Point::after(position)).cursor();
-        Self { cursor, at, complete_through }
-    }
+/// Has `problem` say that it is one table's, so that a replica can go on with the others.
+fn about(table: &str, mut problem: Problem) -> Problem {
+    problem.field = Some(table.into());
+    problem
 }
 
 impl From<Author> for Origin {
@@ -144,18 +41,10 @@ impl From<Author> for Origin {
     }
 }
 
-impl From<Origin> for Author {
-    fn from(origin: Origin) -> Self {
-        Self { application: origin.application, address: origin.ip }
-    }
-}
-
-impl Line<'_> {
-    fn write(&self, out: &mut Vec<u8>) {
-        // It has no map, and writing to a `Vec` cannot fail.
-        _ = serde_json::to_writer(&mut *out, self);
-        out.push(b'\n');
-    }
+fn write(line: &Line<'_>, out: &mut Vec<u8>) {
+    // Its only map has names for keys, and writing to a `Vec` cannot fail.
+    _ = serde_json::to_writer(&mut *out, line);
+    out.push(b'\n');
 }
 
 fn raw(json: &[u8]) -> Result<&RawValue> {

@@ -142,8 +142,13 @@ impl<D: Database> Scan<'_, D> {
         for mut table in tables {
             // A column only ever widens, so this ends.
             while let Some(target) = self.ingest.rehearse(table.id, &table.shape).await? {
-                let (mark, mut rows) = (diff.mark(), diff.table(&target)?);
-                let outcome = match self.database.read(table.index, |row| rows.take(row)).await {
+                let (mark, mut rows) =
+                    (diff.mark(), diff.table(&target.table, target.has_new_key)?);
+                let outcome = match self
+                    .database
+                    .read(table.index, |row| rows.take(&target.layout, row))
+                    .await
+                {
                     Ok(None) => rows.finish().await.map(|()| None),
                     outcome => outcome,
                 };

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use erstwhile_schemas::Problem;
+use erstwhile_schemas::replication::Horizon;
 use serde_json::Value;
 
-use super::{Closed, History, Horizon, Series, Version};
+use super::{Closed, History, Series, Version};
 use crate::Result;
 use crate::store::codec::from_json;
 use crate::store::keys::Key;
@@ -31,20 +33,27 @@ impl Store {
     }
 
     /// Takes each name with whether its history is wanted. `None` in the moment in which DDL on one
-    /// of them is being shown to readers.
+    /// of them is being shown to readers. An error that is one table's has its name in `field`.
     pub fn export(&self, wanted: &[(String, bool)]) -> Result<Option<Export>> {
         let mut pruning = self.pruning.lock();
         let ((head, view), catalog) = (self.synced_head()?, self.catalog());
         let mut tables = Vec::new();
         for (name, with_history) in wanted {
-            let table = catalog.named(name)?;
+            let about = |mut problem: Problem| {
+                problem.field = Some(name.as_str().into());
+                problem
+            };
+            let table = catalog.named(name).map_err(about)?;
             let stored = self.db.get_in(view.inner(), Key::Table(table.id))?;
             let stored = stored.map(|value| from_json::<Value>(&value)).transpose()?;
             if stored != serde_json::to_value(&**table).ok() {
                 return Ok(None);
             }
             let open = || self.history_in(&mut pruning, table.clone(), head, view.clone());
-            tables.push((table.clone(), with_history.then(open).transpose()?.flatten()));
+            tables.push((
+                table.clone(),
+                with_history.then(open).transpose().map_err(about)?.flatten(),
+            ));
         }
         Ok(Some(Export { head, view, tables }))
     }

@@ -28,7 +28,6 @@ use self::prune::Lease;
 pub(super) use self::prune::{Cuts, Pruning};
 pub use self::scan::{Remaining, Window};
 pub use self::series::{Series, Tracking};
-pub use self::sourced::Horizon;
 pub use self::version::{Closed, Deletion, Signature, Stamp, Version};
 use super::{Mark, RowView, Store, Table};
 use crate::Result;

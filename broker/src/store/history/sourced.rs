@@ -6,6 +6,7 @@
 //! - No time in it is later than our clock was when it was stored. So once the source is deleted,
 //!   local commits carry it on.
 
+use erstwhile_schemas::replication::Horizon;
 use erstwhile_schemas::{ErrorCode, Problem, Time};
 
 use super::{Closed, Series, Tracking};
@@ -14,22 +15,23 @@ use crate::store::codec::{damaged, from_json};
 use crate::store::keys::Key;
 use crate::store::{Batch, HistoryMode, RowKey, RowView, SourceId, SourceState, Store, Table};
 
-/// Where the history that is to be imported begins.
-#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
-pub struct Horizon {
-    pub created_at: Time,
-    pub tracked_since: Time,
-    pub retained_from: Time,
-    /// The rows that were inserted by this time count as discovered.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub discovered_until: Option<Time>,
-}
-
 impl Table {
     /// The source whose time its history keeps, unless that is ours.
     pub fn time_source(&self) -> Option<SourceId> {
         let owner = self.owner.as_ref();
         owner.filter(|owner| owner.history == HistoryMode::Source).map(|owner| owner.id)
+    }
+
+    /// Has its history say that the schema which began at `position` did so at its source's `time`.
+    pub fn date_schema(&mut self, position: u64, time: Time) {
+        if let Some(change) = self.schema_changes.last_mut().filter(|it| it.position == position) {
+            change.committed_at = time;
+        }
+    }
+
+    /// When its history says that a schema began, if one did at `position`.
+    pub fn schema_date(&self, position: u64) -> Option<Time> {
+        self.schema_changes.iter().rfind(|it| it.position == position).map(|it| it.committed_at)
     }
 }
 

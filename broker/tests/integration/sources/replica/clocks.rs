@@ -7,7 +7,6 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::support::wait_until;
 
 #[tokio::test]
 async fn an_idle_table_keeps_up_with_a_busy_source_at_about_one_sync_a_second() {
@@ -39,7 +38,7 @@ async fn source_at(source: &TestBroker, at: Time) -> String {
         json!({"mark": {"cursor": "any", "at": at, "complete_through": at}}),
     ];
     let stream = stream.map(|line| format!("{line}\n")).concat();
-    let table = source.get("/v1/tables/t").await.text;
+    let tables = source.get("/v1/tables").await.text;
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
@@ -48,7 +47,7 @@ async fn source_at(source: &TestBroker, at: Time) -> String {
             let request = head.next_line().await.unwrap_or_default().unwrap_or_default();
             while head.next_line().await.is_ok_and(|line| line.is_some_and(|it| !it.is_empty())) {}
             let body = match request {
-                _ if request.contains("/tables/") => &table,
+                _ if request.contains("/tables") => &tables,
                 _ if request.contains("after=") => "",
                 _ => &stream,
             };

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::*;
-use crate::support::{BINARY, send, wait_until};
+use crate::support::{BINARY, send};
 
 /// Makes `count` transactions on the bitemporal `t`, and gives their times.
 async fn write_at_random(source: &TestBroker, random: &mut fastrand::Rng, count: u32) -> Vec<Time> {

@@ -1,8 +1,11 @@
 //! The kind `erstwhile`, between real brokers.
 
 mod clocks;
+mod faults;
 mod history;
+mod migrations;
 mod recovery;
+mod selection;
 mod tables;
 
 use std::time::SystemTime;
@@ -11,7 +14,7 @@ use erstwhile_schemas::Time;
 use serde_json::{Value, json};
 
 use super::assert_says;
-use crate::support::{Reply, TestBroker};
+use crate::support::{Reply, TestBroker, wait_until};
 
 const COLUMNS: &str = "(id INTEGER, v STRING, PRIMARY KEY (id))";
 
@@ -57,6 +60,29 @@ impl TestBroker {
     async fn resync(&self) {
         self.source_action("up", "resume", json!({"resync": true})).await.ok();
         self.wait_for_catch_up("up").await;
+    }
+
+    /// Resumes one table, which must be allowed.
+    async fn resume_copy(&self, table: &str, resync: bool) {
+        self.source_action("up", "resume", json!({"tables": [table], "resync": resync})).await.ok();
+    }
+
+    /// Waits until a table of `up`, which goes on running, is in `state`, and gives its status.
+    async fn wait_for_copy(&self, table: &str, state: &str) -> Value {
+        wait_until(&format!("{table} is {state}"), async || {
+            let source = self.source("up").await;
+            assert_ne!(source["state"], "failed", "{source}");
+            let states = source["table_states"].as_array()?;
+            states.iter().find(|it| it["name"] == table && it["state"] == state).cloned()
+        })
+        .await
+    }
+
+    /// Waits until a table has the rows that `source` has.
+    async fn wait_for_rows_of(&self, source: &TestBroker, table: &str) {
+        let (all, wanted) = (format!("SELECT * FROM {table}"), source.copied_rows(table).await);
+        let is_same = async || (self.try_sql(&all).await.json()["rows"] == wanted).then_some(());
+        wait_until(&format!("{table} has its source's rows"), is_same).await;
     }
 
     /// Runs a statement that must succeed, and gives its commit time.

@@ -5,7 +5,6 @@ use std::ops::Range;
 use erstwhile_load_tests::Proxy;
 
 use super::*;
-use crate::support::wait_until;
 
 /// Each transaction updates three rows of `t`.
 async fn write(source: &TestBroker, rounds: Range<u32>) {
@@ -145,8 +144,8 @@ async fn an_expired_position_fails_the_source_and_a_resync_brings_what_was_misse
     assert_eq!(repairs, [json!(["update", "a", "resync"]), json!(["delete", "b", "resync"])]);
 
     // The first's log does not have the history that it has just copied.
-    assert_says(&second.wait_for_source("up", "failed").await["error"], &["afresh", "`resync`"]);
-    second.resync().await;
+    assert_says(&second.wait_for_copy("t", "failed").await["error"], &["afresh", "t --resync"]);
+    second.resume_copy("t", true).await;
     times.push(source.commit("UPDATE t SET v = 'after' WHERE id = 3").await);
     second.wait_for_catch_up("up").await;
     assert_same_past(&source, &second, &times).await;
@@ -192,7 +191,7 @@ async fn a_resync_never_switches_history_off_for_its_own_replicas() {
     assert_eq!(first.copied_events("t").await.len(), 2);
     let feed = first.get("/v1/changes?follow=false&start=earliest&control=true").await.text;
     assert!(feed.contains("ADD SYSTEM VERSIONING") && !feed.contains("DROP"), "{feed}");
-    second.wait_for_source("up", "failed").await;
+    second.wait_for_copy("t", "failed").await;
     assert_same_past(&source, &second, &times).await;
 }
 
@@ -204,7 +203,7 @@ async fn a_resync_from_a_table_that_keeps_no_history_is_refused_and_keeps_ours()
     replica.steer("pause").await;
     source.sql("ALTER TABLE t DROP SYSTEM VERSIONING").await;
     replica.source_action("up", "resume", json!({"resync": true})).await.ok();
-    let failed = replica.wait_for_source("up", "failed").await;
+    let failed = replica.wait_for_copy("t", "failed").await;
     assert_says(&failed["error"], &["ADD SYSTEM VERSIONING there"]);
     assert_eq!(replica.as_of("t", inserted).await.ok()["rows"][0]["v"], "kept");
 }

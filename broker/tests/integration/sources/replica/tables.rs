@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader};
 use std::net::TcpListener;
 
 use super::*;
-use crate::support::{send, wait_until};
+use crate::support::send;
 
 #[tokio::test]
 async fn transactions_over_plain_and_period_tables_arrive_whole_under_other_names() {
@@ -42,10 +42,6 @@ async fn transactions_over_plain_and_period_tables_arrive_whole_under_other_name
     assert!(found.contains("1234567890.12345678901234567891"), "{found}");
     assert_eq!(found, source.try_sql(&in_april("p")).await.text);
     replica.as_of("u", now()).await.problem(409, "conflict");
-
-    let more = json!([{"from": "t", "to": "u"}, {"from": "p", "to": "q"}, {"from": "other"}]);
-    let refusal = replica.try_source("up", settings(source.url(), more)).await;
-    assert_says(&refusal.problem(409, "conflict"), &["another source"]);
 }
 
 #[tokio::test]
@@ -156,31 +152,6 @@ async fn rows_expire_only_when_the_source_expires_them() {
 }
 
 #[tokio::test]
-async fn a_table_that_the_source_drops_is_kept_and_the_others_go_on() {
-    let (source, replica) = brokers().await;
-    source.sql(&format!("CREATE TABLE other {COLUMNS}")).await;
-    replica
-        .replicate(&source, json!([{"from": "t", "history": "source"}, {"from": "other"}]))
-        .await;
-    let inserted = source.commit("INSERT INTO t VALUES (1, 'kept')").await;
-    source.sql("DROP TABLE t").await;
-    source.sql("CREATE TABLE t (name STRING, PRIMARY KEY (name)) WITH SYSTEM VERSIONING").await;
-    source.sql("INSERT INTO t VALUES ('anew')").await;
-    source.sql("INSERT INTO other VALUES (1, 'later')").await;
-    let failed = replica.wait_for_source("up", "failed").await;
-    assert_says(&failed["error"], &["dropped t", "resume"]);
-
-    replica.steer("resume").await;
-    replica.wait_for_catch_up("up").await;
-    assert_eq!(replica.copied_rows("other").await, source.copied_rows("other").await);
-    assert_eq!(replica.as_of("t", inserted).await.ok()["rows"], json!([{"id": 1, "v": "kept"}]));
-
-    replica.sql("DROP TABLE t").await;
-    replica.resync().await;
-    assert_same_past(&source, &replica, &[inserted]).await;
-}
-
-#[tokio::test]
 async fn the_source_is_only_read_and_is_sent_the_token() {
     let (source, replica) = brokers().await;
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
@@ -193,7 +164,7 @@ async fn the_source_is_only_read_and_is_sent_the_token() {
     });
     replica.try_source("up", guarded).await.problem(503, "unavailable");
     let head = head.join().unwrap();
-    assert_eq!(head[0], "GET /v1/tables/t HTTP/1.1");
+    assert_eq!(head[0], "GET /v1/tables HTTP/1.1");
     assert!(head.contains(&"authorization: Bearer hush-hush".to_owned()), "{head:?}");
     assert!(!replica.logs().contains("hush-hush"));
 
@@ -259,11 +230,10 @@ async fn a_new_token_is_taken_after_the_source_has_dropped_a_table() {
     let tables = json!([{"from": "t", "history": "source"}, {"from": "other"}]);
     replica.replicate(&source, tables.clone()).await;
     source.sql("DROP TABLE t").await;
-    replica.wait_for_source("up", "failed").await;
+    replica.wait_for_copy("t", "dropped").await;
     let mut renewed = settings(source.url(), tables);
     renewed["token"] = json!("renewed");
     replica.try_source("up", renewed).await.ok();
-    replica.steer("resume").await;
     source.sql("INSERT INTO other VALUES (1, 'later')").await;
     replica.wait_for_catch_up("up").await;
     assert_eq!(replica.copied_rows("other").await, json!([{"id": 1, "v": "later"}]));

@@ -1,0 +1,160 @@
+//! Gives a copy the definition of another broker's table, and applies that table's DDL.
+
+use erstwhile_engine::{Ddl, Kinship, TableDef};
+use erstwhile_schemas::replication::{ColumnIds, Definition, Schema};
+use erstwhile_schemas::{Cause, Problem};
+
+use crate::Result;
+use crate::ingest::changes::Taken;
+use crate::ingest::{ColumnId, CopyId, Ingest, TxInfo};
+
+impl Ingest {
+    /// Readies a copy for all of its upstream's rows and, if `theirs` has a history, for that in
+    /// place of its own. `wanted` is what `theirs` declares. If the copy cannot take it, it is
+    /// stopped with its history as it was, and this is false.
+    pub async fn define(
+        &mut self,
+        id: CopyId,
+        wanted: &TableDef,
+        theirs: &Definition,
+    ) -> Result<bool> {
+        let first_position = self.destination.store.head().position + 1;
+        let planned = match self.own(id, wanted).await? {
+            Ok(()) => self.plan_columns(id, wanted, theirs),
+            Err(problem) => Err(problem),
+        };
+        let (statement, rekeys) = match planned {
+            Ok(planned) => planned,
+            Err(problem) => {
+                self.cannot_hold(id, problem);
+                return Ok(false);
+            }
+        };
+        if rekeys && !self.copy(id).record.may_rekey {
+            let copy = self.copy(id);
+            let detail = format!(
+                "{} has another key now, ({}). To delete the rows of its copy {} and copy them under \
+                 that key, run: {} --resync",
+                copy.from(),
+                wanted.schema.key_names().join(", "),
+                copy.name(),
+                self.resume_command(id),
+            );
+            return self.unfit(id, Problem::conflict(detail)).await.map(|()| false);
+        }
+        if rekeys {
+            if theirs.history.is_some() {
+                self.restart_history(id, wanted).await?;
+            }
+            let cause = Some(Cause::Resync);
+            self.begin(TxInfo { cause, history_is_imported: true, ..TxInfo::default() });
+            self.truncate(&self.copy(id).table()?.clone()).await?;
+            self.end(None).await?;
+        }
+        let is_altered =
+            statement.map(|statement| self.alter(id, statement)).transpose()?.is_some();
+        self.note_columns(id, &theirs.column_ids)?;
+        self.edit(id).shaped_from = theirs.id;
+        self.flush().await?;
+        if let Some(horizon) = theirs.history {
+            let table = self.reload(id)?;
+            if is_altered
+                || table.tracking.is_none_or(|it| it.position() < first_position)
+                || table.definition.versioning != wanted.versioning
+            {
+                self.restart_history(id, wanted).await?;
+            }
+            self.edit_history(id, move |batch, table| batch.begin_import(table, horizon)).await?;
+        }
+        self.begin_comparison(id, Vec::new()).await.map(|()| true)
+    }
+
+    /// The statement that gives the copy the columns of `wanted`, and whether it sets another key.
+    fn plan_columns(
+        &self,
+        id: CopyId,
+        wanted: &TableDef,
+        theirs: &Definition,
+    ) -> Result<(Option<Ddl>, bool)> {
+        let (table, record) = (self.copy(id).table()?, &self.copy(id).record);
+        let (ours, columns) = (table.schema(), wanted.schema.columns());
+        let partner = |our: &u32| {
+            let (_, their) = record.columns.iter().find(|(id, _)| id == our)?;
+            let is_it = |id: &u32| ColumnId::Stable((*id).into()) == *their;
+            columns.iter().position(|it| theirs.column_ids.get(&it.name).is_some_and(is_it))
+        };
+        let has_ids = theirs.id.is_some() && record.shaped_from == theirs.id;
+        // Without ids, a column that seems new may be one of ours under another name.
+        let may_be_renamed =
+            !has_ids && ours.columns().iter().any(|it| wanted.schema.find(&it.name).is_none());
+        let is_unknown = |at: &usize| may_be_renamed || theirs.revised.contains(&columns[*at].name);
+        let kinship = Kinship {
+            partners: has_ids.then(|| ours.column_ids().iter().map(partner).collect()),
+            unknown: (0..columns.len()).filter(is_unknown).collect(),
+            may_rekey: true,
+        };
+        let Some(statement) = table.definition.follow_kin(wanted, kinship)? else {
+            return Ok((None, false));
+        };
+        let key_version = self.try_statement(&statement)?.unwrap_or(ours.key_version());
+        Ok((Some(statement), key_version != ours.key_version()))
+    }
+
+    /// Refuses DDL that the writer would, and gives the key version that it would leave.
+    fn try_statement(&self, statement: &Ddl) -> Result<Option<u32>> {
+        let (catalog, limits) = (self.destination.store.catalog(), &self.destination.limits);
+        let altered = crate::writer::apply_ddl(&catalog, statement, 0, limits)?;
+        Ok(altered.map(|table| table.schema().key_version()))
+    }
+
+    fn note_columns(&mut self, id: CopyId, theirs: &ColumnIds) -> Result<()> {
+        let schema = self.copy(id).table()?.schema();
+        let pair = |(name, their): (&String, &u32)| {
+            Some((schema.column_ids()[schema.find(name)?], ColumnId::Stable((*their).into())))
+        };
+        let columns: Vec<_> = theirs.iter().filter_map(pair).collect();
+        let is_whole = columns.len() == schema.columns().len();
+        let record = self.edit(id);
+        record.columns = columns;
+        record.shaped_from = record.shaped_from.filter(|_| is_whole);
+        Ok(())
+    }
+
+    /// Between transactions: takes the upstream's `ALTER TABLE`, whatever table it names. Only a
+    /// change of columns, or of versioning if the copy keeps the upstream's history, has an effect.
+    ///
+    /// The first is applied with the next commit. The second takes several writes, so it is synced
+    /// here, and does no harm if a crash has it repeated.
+    pub async fn follow_ddl(&mut self, id: CopyId, statement: Ddl, line: &Schema) -> Result<Taken> {
+        let Ddl::Alter { alteration, .. } = statement else { return Ok(Ok(())) };
+        let (table, changes_columns) = (self.reload(id)?, alteration.changes_columns());
+        if changes_columns || (table.time_source().is_some() && alteration.changes_versioning()) {
+            let statement = Ddl::Alter { table: table.name().to_owned(), alteration };
+            if let Err(problem) = self.try_statement(&statement) {
+                return Ok(Err(problem));
+            }
+            self.alter(id, statement)?;
+            if let Some(reshape) = self.pending.reshapes.last_mut() {
+                reshape.system_time = line.system_time.filter(|_| table.time_source().is_some());
+            }
+        }
+        if changes_columns {
+            return self.note_columns(id, &line.column_ids).map(Ok);
+        }
+        self.flush().await?;
+        // A history whose start is unknown stays closed, until the statement that has ended it.
+        if self.reload(id)?.tracking.is_some_and(|tracking| tracking.is_copying())
+            && let Some(since) = line.system_time
+        {
+            self.edit_history(id, move |batch, table| batch.follow_history(table, since)).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    /// With the next commit, no row of the copy has an unknown value.
+    pub fn verify(&mut self, id: CopyId) -> Result<()> {
+        let table = self.reload(id)?;
+        self.pending.checkpoint.verified.extend(table.may_lack_values().then_some(table.id));
+        Ok(())
+    }
+}

@@ -1,0 +1,82 @@
+//! Takes the rows of another broker, which keep their ids and show their expiry.
+
+use erstwhile_engine::{EncodedRow, Limits};
+use erstwhile_schemas::replication::{Delete, Row};
+use erstwhile_schemas::{Cause, Problem, excerpt};
+use serde_json::value::RawValue;
+
+use super::history::stamp;
+use crate::Result;
+use crate::ingest::changes::Taken;
+use crate::ingest::staged::{Action, Replicated, StagedChange, StagedPut};
+use crate::ingest::{CopyId, Ingest};
+use crate::store::{RowId, Table};
+
+impl Ingest {
+    /// Adds a put to the transaction.
+    pub async fn put_row(&mut self, id: CopyId, row: Row<'_>) -> Result<Taken> {
+        let table = self.copy(id).table()?;
+        let encoded = match encode(table, row.row, &self.destination.limits) {
+            Ok(encoded) => encoded,
+            Err(problem) => return Ok(Err(problem)),
+        };
+        let (action, before) = match row.restated {
+            true => (Action::Restate(u32::MAX), Some(row.row)),
+            false => {
+                let put = StagedPut::whole(table.schema().version, &encoded);
+                let before = row.before;
+                (Action::Put(StagedPut { replicated: Some(replicated(row)?), ..put }), before)
+            }
+        };
+        self.add_replicated(id, &encoded.key.bytes, action, before).await.map(Ok)
+    }
+
+    /// Adds a delete to the transaction.
+    pub async fn delete_row(&mut self, id: CopyId, delete: Delete<'_>) -> Result<()> {
+        let key = self.copy(id).table()?.schema().encode_key(delete.key.get(), &Limits::NONE)?;
+        let action = if delete.cause == Some(Cause::Ttl) { Action::Expire } else { Action::Delete };
+        self.add_replicated(id, &key.bytes, action, delete.before).await
+    }
+
+    async fn add_replicated(
+        &mut self,
+        id: CopyId,
+        key: &[u8],
+        action: Action<'_>,
+        before: Option<&RawValue>,
+    ) -> Result<()> {
+        let table = self.copy(id).table()?;
+        let before = before.and_then(|row| encode(table, row, &self.destination.limits).ok());
+        let old_row = before.as_ref().map(|row| (table.schema().version, &*row.json));
+        let change = StagedChange { old_row, ..StagedChange::new(table.id, key, action) };
+        self.open_mut()?.add(&change);
+        self.spill().await
+    }
+}
+
+pub(super) fn encode(table: &Table, row: &RawValue, limits: &Limits) -> Result<EncodedRow> {
+    let encoded = table.schema().encode_copied_row(row.get(), limits);
+    encoded.map_err(|problem| blame(table, row.get(), problem))
+}
+
+/// Says which row `problem` is about.
+pub(super) fn blame(table: &Table, row: &str, mut problem: Problem) -> Problem {
+    let key = table.schema().key_of(row).map(|key| key.json);
+    problem.detail = format!(
+        "the row {} of {} cannot be stored: {}",
+        excerpt(key.as_deref().unwrap_or(row)),
+        table.name(),
+        problem.detail
+    );
+    problem
+}
+
+pub(super) fn replicated(
+    Row { row_id: id, expires_at, version, .. }: Row<'_>,
+) -> Result<Replicated> {
+    Ok(Replicated { row_id: row_id(&id)?, expires_at, stamp: version.map(stamp) })
+}
+
+pub(super) fn row_id(text: &str) -> Result<RowId> {
+    RowId::parse(text).ok_or_else(|| Problem::invalid("the source sent a malformed row_id"))
+}
