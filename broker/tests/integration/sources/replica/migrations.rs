@@ -116,3 +116,33 @@ async fn the_migrations_of_a_sources_own_source_give_the_same_events_and_history
     }
     assert_eq!(images(&replica).await, images(&source).await);
 }
+
+#[tokio::test]
+async fn a_table_is_not_copied_while_it_has_unknown_values_and_the_others_are() {
+    let (server, source, replica) = tokio::join!(
+        Postgres::builder().logical().start(),
+        TestBroker::with_config("[limits]\nrow_bytes = 2048"),
+        TestBroker::start()
+    );
+    let server = server.unwrap();
+    let sql = async |statements: &str| server.sql(statements).await.unwrap();
+    sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)").await;
+    let postgres = json!({"kind": "postgres", "url": server.url(), "tables": [{"from": "t"}]});
+    source.put_source("up", postgres).await;
+    source.wait_for_catch_up("up").await;
+    // The comparison that would give the new column its value cannot hold it.
+    sql("ALTER TABLE t ADD v text DEFAULT repeat(md5(random()::text), 100)").await;
+    source.wait_for_copy("t", "failed").await;
+    source.sql(&format!("CREATE TABLE other {COLUMNS}")).await;
+    replica
+        .put_source("up", settings(source.url(), json!([{"from": "t"}, {"from": "other"}])))
+        .await;
+    replica.wait_for_copy("other", "running").await;
+    replica.wait_for_copy("t", "copying").await;
+    let warnings = replica.source("up").await["warnings"].to_string();
+    assert!(warnings.contains("yet to give"), "{warnings}");
+
+    sql("UPDATE t SET v = 'small'").await;
+    assert_eq!(replica.wait_for_catch_up("up").await["warnings"], json!([]));
+    assert_eq!(images(&replica).await, [json!(["insert", null, {"id": 1, "v": "small"}, null])]);
+}
