@@ -4,7 +4,7 @@
 //! - Whatever has been treated as expired stays expired, also after a restart with the wall clock
 //!   set back.
 //!
-//! `docs/architecture.md` describes the format, and `format_test` pins its bytes.
+//! `docs/format.md` describes the format, and `format_test` pins its bytes.
 
 mod backup;
 mod batch;
