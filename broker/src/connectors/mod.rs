@@ -8,5 +8,10 @@ mod sqlite;
 
 use crate::ingest::Connector;
 
-pub const ALL: &[&Connector] =
-    &[&postgres::STREAM, &mysql::CONNECTOR, &sqlite::CONNECTOR, &replica::CONNECTOR];
+pub const ALL: &[&Connector] = &[
+    &postgres::STREAM,
+    &postgres::SCAN,
+    &mysql::CONNECTOR,
+    &sqlite::CONNECTOR,
+    &replica::CONNECTOR,
+];

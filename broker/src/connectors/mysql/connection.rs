@@ -227,7 +227,7 @@ async fn patiently<T>(work: impl Future<Output = T>) -> Result<T, Failure> {
 }
 
 fn explain(error: Error) -> Fault {
-    Fault::Source(match error {
+    Fault::from(match error {
         Error::Server(error) => {
             let said = format!("MySQL said: {} (error {})", error.message, error.code);
             let problem = match (error.code, error.state.get(..2)) {

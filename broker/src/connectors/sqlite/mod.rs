@@ -226,7 +226,7 @@ fn replaced() -> Failure {
 
 fn explain(error: rusqlite::Error) -> Fault {
     let said = format!("SQLite said: {error}");
-    Fault::Source(match error.sqlite_error_code() {
+    Fault::from(match error.sqlite_error_code() {
         // These are about one statement: a view that is broken, or an expression that fails.
         None | Some(ErrorCode::Unknown | ErrorCode::TooBig | ErrorCode::TypeMismatch) => {
             return Fault::Table(Problem::invalid(said));

@@ -55,7 +55,7 @@ pub enum Fault {
     /// One table is left out of this scan.
     Table(Problem),
     /// Nothing of this scan is applied.
-    Source(Failure),
+    Source(Box<Failure>),
 }
 
 impl Fault {
@@ -64,20 +64,20 @@ impl Fault {
         match outcome {
             Ok(value) => Ok(Ok(value)),
             Err(Self::Table(problem)) => Ok(Err(problem)),
-            Err(Self::Source(failure)) => Err(failure),
+            Err(Self::Source(failure)) => Err(*failure),
         }
     }
 }
 
 impl From<Failure> for Fault {
     fn from(failure: Failure) -> Self {
-        Self::Source(failure)
+        Self::Source(Box::new(failure))
     }
 }
 
 impl From<Problem> for Fault {
     fn from(problem: Problem) -> Self {
-        Self::Source(problem.into())
+        Failure::from(problem).into()
     }
 }
 
@@ -86,7 +86,7 @@ impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Table(problem) => Self::Retry(problem),
-            Fault::Source(failure) => failure,
+            Fault::Source(failure) => *failure,
         }
     }
 }

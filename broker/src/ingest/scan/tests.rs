@@ -4,9 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use erstwhile_engine::{Limits, TableDef, Type};
-use erstwhile_schemas::{
-    ErrorCode, SourceHistory, SourceKind, SourceSettings, SourceTable, TableState,
-};
+use erstwhile_schemas::{ErrorCode, SourceKind, SourceSettings, SourceTable, TableState};
 use serde_json::{Value, json};
 
 use super::once::{Outcome, Scan};
@@ -75,7 +73,6 @@ impl Database for Memory {
 /// The source `shop`, which follows every table.
 struct Shop {
     test: TestBroker,
-    history: SourceHistory,
 }
 
 /// Makes `name` a table `(id, v)` of these rows.
@@ -108,7 +105,7 @@ impl Shop {
     fn with(adjust: impl FnOnce(&mut Limits)) -> Self {
         UPSTREAM.take();
         let test = TestBroker::with(|config| adjust(&mut config.limits));
-        Self { test, history: SourceHistory::None }
+        Self { test }
     }
 
     async fn open(&self) -> Result<(Context, Ingest)> {
@@ -121,8 +118,7 @@ impl Shop {
             source: SOURCE,
             name: "shop".into(),
         };
-        let mut every_table = SourceTable::new("*");
-        every_table.history = self.history;
+        let every_table = SourceTable::new("*");
         let settings = SourceSettings::new(SourceKind::Scan, "sqlite://shop").table(every_table);
         let ingest = Ingest::open(destination.clone(), settings.clone()).await?;
         let address = (settings.url.parse().unwrap(), None);
@@ -261,21 +257,4 @@ fn a_copy_with_no_record_and_a_widened_column_goes_on_with_no_event() {
     let TableDef { schema, .. } =
         shop.test.store().catalog().named("t").unwrap().definition.clone();
     assert_eq!((&schema.columns()[1].ty, shop.test.events().len()), (&Type::Date, 2));
-}
-
-#[test]
-fn the_rows_of_the_first_scan_begin_their_history_together() {
-    for most_rows in [2, 100] {
-        let mut shop = Shop::with(|limits| limits.transaction_rows = most_rows);
-        shop.history = SourceHistory::Target;
-        set("t", &rows(1..=3, "a"));
-        shop.scan().unwrap();
-        set("t", &[row(1, "b")]);
-        shop.scan().unwrap();
-        let all = shop.test.try_sql("SELECT id, v, row_start FROM t FOR SYSTEM_TIME ALL");
-        let all = json!(all.unwrap().rows);
-        let all = all.as_array().unwrap();
-        assert_eq!(each(all, "/v"), json!(["a", "b", "a", "a"]));
-        assert_eq!(all[0]["row_start"], all[3]["row_start"]);
-    }
 }

@@ -113,7 +113,7 @@ async fn a_broker_killed_while_it_applies_a_scan_has_each_row_once() {
     rig.broker.set_config("[limits]\ntransaction_rows = 20");
     rig.broker.restart().await.unwrap();
     rig.create("t", 10_000).await;
-    rig.try_watch(json!(["t"])).await.ok();
+    rig.try_watch(json!([{"from": "t", "history": "target"}])).await.ok();
     let first_row =
         async || rig.broker.sql("SELECT id FROM t LIMIT 1").await["rows"][0]["id"].as_u64();
     wait_until("a part is applied", first_row).await;
@@ -122,4 +122,8 @@ async fn a_broker_killed_while_it_applies_a_scan_has_each_row_once() {
     assert_eq!(rig.scan().await, [0, 0, 0]);
     let events = rig.broker.copied_events("t").await;
     assert!(events.iter().map(|event| event["after"]["id"].as_u64()).eq((1..=10_000).map(Some)));
+    for key in [1, 10_000] {
+        let history = rig.broker.get(&format!("/v1/tables/t/history?key={key}")).await.ok();
+        assert_eq!(history["changes"][0]["op"], "discover", "{key}");
+    }
 }

@@ -61,6 +61,9 @@ async fn a_key_takes_the_type_of_its_values_and_refuses_a_mixture() {
     rig.run("DELETE FROM t; INSERT INTO t VALUES (7, 1)").await;
     assert_says(&rig.try_scan().await.problem(400, "invalid"), &["\"a\"", "another `key`"]);
     assert_eq!(rig.trace().await, before);
+
+    rig.broker.source_action(SOURCE, "resume", json!({"tables": ["t"], "resync": true})).await.ok();
+    rig.assert_columns("t", &[("a", "LONG", "7")]).await;
 }
 
 #[tokio::test]
