@@ -175,11 +175,11 @@ impl Ingest {
     /// A copy's record, which is stored with the next commit.
     fn edit(&mut self, id: CopyId) -> &mut CopyRecord {
         let record = &mut self.copies[id.0].record;
-        if !record.is_behind() {
+        // Between two edits of one commit, a new copy may look as if it had kept up.
+        if self.behind.insert(id) && !record.is_behind() {
             record.complete_through = self.reached;
         }
         self.pending.edited.insert(id);
-        self.behind.insert(id);
         record
     }
 
