@@ -56,10 +56,12 @@ pub fn choose(
     };
     let is_primary =
         primary.is_some_and(|primary| !primary.is_deferrable && primary.columns == *key);
+    let is_deferrable = index_within(relation, key).is_some_and(|index| index.is_deferrable);
     Err(format!(
-        "the log does not name the rows of {part} by ({}); run: ALTER TABLE {part} REPLICA \
+        "the log does not name the rows of {part} by ({}){}; run: ALTER TABLE {part} REPLICA \
          IDENTITY {};",
         column_list(&relation.names(key)),
+        if is_deferrable { ", because that key is DEFERRABLE" } else { "" },
         if is_primary { "DEFAULT" } else { "FULL" }
     ))
 }
