@@ -88,6 +88,8 @@ pub struct Part {
     pub is_born: bool,
     /// Rewriting or truncating it gives it a new file. The first has its oid.
     pub file: u32,
+    /// The transaction that made its TOAST table, as each rewrite by `ALTER TABLE` does anew.
+    pub toast_made_by: Option<u32>,
     pub is_logged: bool,
     /// `REPLICA IDENTITY FULL`.
     pub logs_whole_rows: bool,

@@ -78,6 +78,7 @@ SELECT
       'attachment', part.attachment,
       'is_born', part.is_born,
       'file', p.relfilenode::int8,
+      'toast_made_by', (SELECT xmin::text::int8 FROM pg_attribute WHERE attrelid = p.reltoastrelid AND attnum = 1),
       'is_logged', p.relkind = 'r' AND p.relpersistence = 'p',
       'logs_whole_rows', p.relreplident = 'f',
       'identity', ARRAY(

@@ -209,9 +209,12 @@ impl Note {
 
     /// The columns that a `USING` may have rewritten before the transaction `xid`.
     pub fn rewritten_before(&self, now: &Relation, xid: u32) -> Vec<u64> {
+        // A column's row tells only of its last change, which may be a rename after the rewrite.
+        let mut rewrites = now.parts.iter().filter_map(|part| part.toast_made_by);
+        let is_after_rewrite = rewrites.any(|made_by| !precedes(xid, made_by));
         let is_altered = |it: &&Attribute| {
             self.stamp(it.number).is_some_and(|then| then.written_by != it.written_by)
-                && !precedes(xid, it.written_by)
+                && (is_after_rewrite || !precedes(xid, it.written_by))
         };
         match self.is_rewritten(now) {
             true => now.columns().filter(is_altered).map(|it| it.number.into()).collect(),
