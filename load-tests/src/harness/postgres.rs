@@ -25,6 +25,7 @@ const NOBODY: u32 = 65_534;
 #[derive(Clone, Debug, Default)]
 pub struct PostgresBuilder {
     programs: Option<PathBuf>,
+    archive: Option<PathBuf>,
     settings: Vec<String>,
     login: Option<(String, String)>,
     has_tls: bool,
@@ -43,6 +44,12 @@ impl PostgresBuilder {
         let problem = String::from_utf8_lossy(&output.stderr);
         ensure!(output.status.success(), "`./dev peer postgresql` failed: {problem}");
         Ok(self.programs(Path::new(String::from_utf8(output.stdout)?.trim()).join("bin")))
+    }
+
+    /// Starts from a cluster that [`Postgres::archive`] wrote with the same major version.
+    #[must_use]
+    pub fn archived(self, file: impl Into<PathBuf>) -> Self {
+        Self { archive: Some(file.into()), ..self }
     }
 
     /// Adds lines to `postgresql.conf`.
@@ -83,14 +90,12 @@ impl PostgresBuilder {
         let server = Server::new("postgresql")?;
         let mut postgres = Postgres { server, programs, login: self.login };
         hand_over(postgres.server.dir())?;
-        let mut initdb = postgres.server_command("initdb");
-        initdb.args(["--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync"]);
-        initdb.args(["--username", Postgres::ADMIN]);
-        if postgres.major_version()? >= 18 {
-            // As the versions before it do.
-            initdb.arg("--no-data-checksums");
+        match &self.archive {
+            Some(file) => {
+                postgres.tar(Command::new("tar").arg("-xzf-").stdin(File::open(file)?))?
+            }
+            None => postgres.initdb().await?,
         }
-        postgres.server.run(&mut initdb).await?;
         postgres.configure(&self.settings, self.has_tls)?;
         postgres.restart().await?;
         if let Some((name, password)) = &postgres.login {
@@ -217,6 +222,32 @@ impl Postgres {
         self.server.log()
     }
 
+    /// Kills it, and writes its cluster to a `.tar.gz` file, slots and all.
+    pub fn archive(mut self, file: &Path) -> Result<()> {
+        self.kill();
+        fs::write(self.server.dir().join("data/postgresql.conf"), "")?;
+        let mut tar = Command::new("tar");
+        tar.args(["-czf-", "--numeric-owner", "--exclude=postmaster.*", "data"]);
+        self.tar(tar.stdout(File::create_new(file)?))
+    }
+
+    fn tar(&self, command: &mut Command) -> Result<()> {
+        let status = self.as_server(command).status()?;
+        ensure!(status.success(), "tar ended with {status}");
+        Ok(())
+    }
+
+    async fn initdb(&mut self) -> Result<()> {
+        let mut initdb = self.server_command("initdb");
+        initdb.args(["--auth=trust", "--no-locale", "--encoding=UTF8", "--no-sync"]);
+        initdb.args(["--username", Self::ADMIN]);
+        if self.major_version()? >= 18 {
+            // As the versions before it do.
+            initdb.arg("--no-data-checksums");
+        }
+        self.server.run(&mut initdb).await
+    }
+
     fn major_version(&self) -> Result<u32> {
         let digits: String = self.version()?.chars().take_while(char::is_ascii_digit).collect();
         Ok(digits.parse()?)
@@ -224,11 +255,16 @@ impl Postgres {
 
     fn server_command(&self, program: &str) -> Command {
         let mut command = self.client_command(program);
-        command.current_dir(self.server.dir()).args(["-D", "data"]);
+        self.as_server(&mut command).args(["-D", "data"]);
+        command
+    }
+
+    /// Makes a command run in the server's folder, as the server's user.
+    fn as_server<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        command
+        command.current_dir(self.server.dir())
     }
 
     fn configure(&self, settings: &[String], has_tls: bool) -> Result<()> {

@@ -17,7 +17,7 @@ pub struct Running(pub Child);
 
 #[derive(Debug)]
 pub struct Ended {
-    code: Option<i32>,
+    pub code: Option<i32>,
     stdout: String,
     stderr: String,
 }

@@ -147,7 +147,7 @@ async fn rows_that_share_a_key_for_part_of_a_transaction_are_not_lost() {
         .await;
     rig.sql("DELETE FROM keyless WHERE id = 3").await;
     rig.assert_equal("keyless").await;
-    assert!(!rig.broker.logs().contains("will be compared"));
+    assert!(rig.events("keyless", 5).await.iter().all(|event| event["cause"].is_null()));
 
     rig.sql(
         "UPDATE deferred SET id = id + 1;
@@ -169,12 +169,9 @@ async fn a_transaction_past_the_limits_arrives_whole_with_its_old_rows() {
     )
     .await;
     rig.assert_equal("orders").await;
-    let mut rows = std::collections::HashMap::new();
-    for event in rig.events("orders", 4).await {
-        let earlier = rows.insert(event["key"].to_string(), event["after"].clone());
-        assert_eq!(event["before"], earlier.unwrap_or_default(), "{event}");
-        assert!(event["cause"].is_null(), "{event}");
-    }
+    let events = rig.events("orders", 4).await;
+    assert_eq!(fold(&events), [&order(1, "ale")]);
+    assert!(events.iter().all(|event| event["cause"].is_null()));
 }
 
 #[tokio::test]

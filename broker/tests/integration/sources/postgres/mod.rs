@@ -2,13 +2,20 @@
 
 mod access;
 mod changes;
+mod chunks;
+mod golden;
+mod isolation;
 mod recovery;
 mod schema;
+mod seeded;
+mod upgrade;
 mod values;
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use erstwhile_load_tests::Postgres;
+use erstwhile_load_tests::{Postgres, PostgresBuilder, Proxy};
+use erstwhile_schemas::Time;
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
@@ -19,14 +26,23 @@ use crate::support::{Reply, TestBroker, wait_until};
 const ORDERS: &str = "CREATE TABLE orders (id int PRIMARY KEY, item text);
     INSERT INTO orders VALUES (1, 'tea'), (2, 'jam');";
 
-/// A server whose defaults spell every value in another way than the broker reads it.
+/// The system's PostgreSQL. A write left open here would hold up every test that makes a slot.
 async fn shared_server() -> &'static Postgres {
     static SERVER: OnceCell<Postgres> = OnceCell::const_new();
+    SERVER.get_or_init(async || awkward_server().start().await.unwrap()).await
+}
+
+async fn shared_server_18() -> &'static Postgres {
+    static SERVER: OnceCell<Postgres> = OnceCell::const_new();
+    SERVER.get_or_init(async || awkward_server().version_18().unwrap().start().await.unwrap()).await
+}
+
+/// A server whose defaults spell every value in another way than the broker reads it.
+fn awkward_server() -> PostgresBuilder {
     let settings = "datestyle = 'German'\nintervalstyle = sql_standard\nextra_float_digits = -3\n\
         bytea_output = escape\nclient_encoding = LATIN1\nfsync = off\nautovacuum = off\n\
-        max_replication_slots = 100\nmax_wal_senders = 100\nmax_connections = 300";
-    let builder = Postgres::builder().logical().tls().time_zone("Asia/Shanghai").settings(settings);
-    SERVER.get_or_init(async || builder.start().await.unwrap()).await
+        max_replication_slots = 300\nmax_wal_senders = 100\nmax_connections = 300";
+    Postgres::builder().logical().tls().time_zone("Asia/Shanghai").settings(settings)
 }
 
 /// A database of one test's own, and a broker whose source for it is named `shop`.
@@ -51,7 +67,8 @@ impl Rig {
 
     async fn on(server: &Postgres, broker: TestBroker, setup: &str) -> Self {
         let (address, database) = (server.address(), format!("d{:x}", fastrand::u64(..)));
-        server.sql(&format!("CREATE DATABASE {database}")).await.unwrap();
+        // The default strategy logs every page, which each slot of the server must then read.
+        server.sql(&format!("CREATE DATABASE {database} STRATEGY FILE_COPY")).await.unwrap();
         let rig = Self { broker, address, client: connect(address, &database).await, database };
         rig.sql(setup).await;
         rig
@@ -59,6 +76,11 @@ impl Rig {
 
     fn url(&self, user: &str, options: &str) -> String {
         format!("postgres://{user}@{}/{}{options}", self.address, self.database)
+    }
+
+    /// With no TLS, whose handshakes would take most of the time of a test that often restarts.
+    fn plain_url(&self) -> String {
+        self.url(Postgres::ADMIN, "?sslmode=disable")
     }
 
     async fn try_follow(&self, url: &str, tables: Value) -> Reply {
@@ -90,6 +112,46 @@ impl Rig {
 
     async fn catch_up(&self) {
         self.broker.wait_for_catch_up("shop").await;
+    }
+
+    /// Waits until each table is complete through the moment of this call, or has stopped.
+    async fn settle(&self) {
+        let now = Time::from_unix_micros(jiff::Timestamp::now().as_microsecond());
+        let is_settled = |table: &Value| {
+            let through = table["complete_through"].as_str().map(|at| at.parse::<Time>().unwrap());
+            table["state"] == "failed"
+                || table["state"] == "dropped"
+                || (table["state"] == "running" && through >= Some(now))
+        };
+        let mut source = Value::Null;
+        let settled = erstwhile_load_tests::wait_until("every table has settled", async || {
+            source = self.broker.source("shop").await;
+            assert_ne!(source["state"], "failed", "{source}");
+            source["table_states"].as_array().unwrap().iter().all(is_settled).then_some(())
+        })
+        .await;
+        settled.unwrap_or_else(|error| panic!("{error}: {source}"));
+    }
+
+    /// A copy's entry in `table_states`, or null.
+    async fn table_state(&self, table: &str) -> Value {
+        let source = self.broker.source("shop").await;
+        let mut states = source["table_states"].as_array().unwrap().iter();
+        states.find(|state| state["name"] == table).cloned().unwrap_or_default()
+    }
+
+    async fn wait_for_table(&self, table: &str, state: &str) -> Value {
+        wait_until(&format!("{table} is {state}"), async || {
+            Some(self.table_state(table).await).filter(|found| found["state"] == state)
+        })
+        .await
+    }
+
+    /// From now on the broker's URL leads through a proxy.
+    async fn through_proxy(&mut self) -> Proxy {
+        let proxy = Proxy::start(self.address).await.unwrap();
+        self.address = proxy.address();
+        proxy
     }
 
     /// Returns once the server has let go of the slot.
@@ -134,6 +196,17 @@ fn pairs(events: &[Value]) -> Value {
     let pair =
         |event: &Value| json!([event["op"], event["before"], event["after"], event["cause"]]);
     events.iter().map(pair).collect()
+}
+
+/// Checks that each `before` is the `after` that its key last had, and gives the rows that are left.
+#[track_caller]
+fn fold(events: &[Value]) -> Vec<&Value> {
+    let mut rows = HashMap::new();
+    for event in events {
+        let earlier = rows.insert(event["key"].to_string(), &event["after"]);
+        assert_eq!(&event["before"], earlier.unwrap_or(&Value::Null), "{event}");
+    }
+    rows.into_values().filter(|row| !row.is_null()).collect()
 }
 
 fn order(id: u32, item: &str) -> Value {

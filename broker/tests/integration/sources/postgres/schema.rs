@@ -3,16 +3,6 @@
 use super::*;
 
 #[tokio::test]
-async fn a_column_added_with_a_default_reaches_rows_that_were_never_written() {
-    let rig = Rig::following(ORDERS, &["orders"]).await;
-    rig.sql("ALTER TABLE orders ADD count int DEFAULT 5").await;
-    rig.assert_equal("orders").await;
-    let events = rig.events("orders", 4).await;
-    assert!(events[2..].iter().all(|event| event["cause"] == "resync"), "{events:?}");
-    assert_eq!(rig.slots("1").await.len(), 1);
-}
-
-#[tokio::test]
 async fn changes_around_added_and_dropped_columns_all_arrive_in_order() {
     let rig = Rig::following(ORDERS, &["orders"]).await;
     rig.pause().await;
@@ -62,28 +52,6 @@ async fn rewritten_renamed_and_relabelled_values_are_found() {
 }
 
 #[tokio::test]
-async fn a_missing_table_keeps_its_copy_and_one_that_takes_its_name_is_compared() {
-    let rig = Rig::following(ORDERS, &["orders"]).await;
-    rig.sql("DELETE FROM orders WHERE id = 2; ALTER TABLE orders RENAME TO old").await;
-    let source = rig.broker.wait_for_source("shop", "retrying").await;
-    assert_says(&source["error"], &["no table \"orders\"", "renamed"]);
-    assert_eq!(rig.broker.copied_rows("orders").await, json!([order(1, "tea")]));
-
-    rig.sql(
-        "CREATE TABLE orders (LIKE old INCLUDING ALL); DROP TABLE old;
-         INSERT INTO orders VALUES (1, 'ham')",
-    )
-    .await;
-    rig.catch_up().await;
-    rig.sql("DELETE FROM orders").await;
-    let expected = json!([
-        ["update", order(1, "tea"), order(1, "ham"), "resync"],
-        ["delete", order(1, "ham"), null, null],
-    ]);
-    assert_eq!(pairs(&rig.events("orders", 5).await[3..]), expected);
-}
-
-#[tokio::test]
 async fn a_table_that_is_added_later_is_copied_and_followed() {
     let setup =
         format!("{ORDERS} CREATE TABLE notes (id int PRIMARY KEY); INSERT INTO notes VALUES (1)");
@@ -93,24 +61,6 @@ async fn a_table_that_is_added_later_is_copied_and_followed() {
     let expected = json!([["insert", null, {"id": 1}, null], ["insert", null, {"id": 2}, null]]);
     assert_eq!(pairs(&rig.events("notes", 2).await), expected);
     assert_eq!(rig.events("orders", 2).await.len(), 2);
-}
-
-#[tokio::test]
-async fn the_stream_stays_alive_while_the_broker_waits_for_something_else() {
-    let rig = Rig::new(ORDERS).await;
-    rig.sql(&format!("ALTER DATABASE {} SET wal_sender_timeout = '1500ms'", rig.database)).await;
-    rig.follow(&["orders"]).await;
-    let sender = rig.slots("active_pid").await;
-    // The comparison that this calls for waits for the lock, and reads nothing from the stream.
-    rig.sql("BEGIN; ALTER TABLE orders ADD n int DEFAULT 1; COMMIT; BEGIN; LOCK orders").await;
-    let watcher = connect(rig.address, &rig.database).await;
-    let waited = "SELECT FROM pg_stat_activity WHERE datname = current_database()
-        AND wait_event_type = 'Lock' AND query_start < now() - interval '2 s'";
-    wait_until("the timeout has passed", async || watcher.query(waited, &[]).await.unwrap().pop())
-        .await;
-    assert_eq!(rig.slots("active_pid").await, sender);
-    rig.sql("ROLLBACK").await;
-    rig.assert_equal("orders").await;
 }
 
 #[tokio::test]
@@ -133,7 +83,7 @@ async fn partitions_that_came_and_went_unseen_leave_no_wrong_row() {
     for table in ["a", "b", "c"] {
         rig.assert_equal(table).await;
     }
-    assert!(rig.broker.logs().contains(r#"["a", "b"]"#), "{}", rig.broker.logs());
+    assert_eq!(rig.events("c", 2).await[1]["cause"], Value::Null);
 }
 
 #[tokio::test]
@@ -146,11 +96,36 @@ async fn what_changed_while_a_table_was_unlogged_is_found() {
 }
 
 #[tokio::test]
-async fn another_primary_key_stops_the_source_and_says_how_to_go_on() {
-    let rig = Rig::following(ORDERS, &["orders"]).await;
-    rig.sql("ALTER TABLE orders DROP CONSTRAINT orders_pkey, ADD PRIMARY KEY (item)").await;
-    rig.sql("DELETE FROM orders").await;
-    let source = rig.broker.wait_for_source("shop", "failed").await;
-    assert_says(&source["error"], &["DROP TABLE orders"]);
-    assert_eq!(rig.broker.copied_rows("orders").await, json!([order(1, "tea"), order(2, "jam")]));
+async fn a_replica_of_a_copy_follows_its_migrations() {
+    let (rig, replica) = tokio::join!(Rig::new(ORDERS), TestBroker::start());
+    let tables = json!([{"from": "orders", "history": "target"}]);
+    rig.try_follow(&rig.url(Postgres::ADMIN, ""), tables).await.ok();
+    rig.catch_up().await;
+    let tables = json!([{"from": "orders", "history": "source"}]);
+    let settings = json!({"kind": "erstwhile", "url": rig.broker.url(), "tables": tables});
+    replica.put_source("up", settings).await;
+    replica.wait_for_catch_up("up").await;
+
+    for statements in [
+        "ALTER TABLE orders RENAME item TO goods; UPDATE orders SET goods = 'ham' WHERE id = 1",
+        "ALTER TABLE orders ALTER id TYPE bigint; INSERT INTO orders VALUES (3000000000, 'oil')",
+        "ALTER TABLE orders ADD count int DEFAULT 5",
+        "ALTER TABLE orders ADD n serial",
+        "ALTER TABLE orders ALTER count TYPE text; DELETE FROM orders WHERE id = 2",
+        "ALTER TABLE orders DROP n; UPDATE orders SET count = 'many' WHERE id = 1",
+    ] {
+        rig.sql(statements).await;
+        rig.catch_up().await;
+    }
+    rig.assert_equal("orders").await;
+    replica.wait_for_catch_up("up").await;
+
+    let seen = async |broker: &TestBroker| {
+        let events = broker.copied_events("orders").await.into_iter();
+        let fields = ["op", "before", "unknown_before", "after"];
+        let events: Vec<_> = events.map(|event| fields.map(|it| event[it].clone())).collect();
+        let all = "SELECT id, goods, count, row_start, row_end FROM orders FOR SYSTEM_TIME ALL";
+        (events, broker.sql(all).await["rows"].take())
+    };
+    assert_eq!(seen(&replica).await, seen(&rig.broker).await);
 }
