@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use erstwhile_engine::Type;
 use erstwhile_schemas::{Problem, SourceTable};
 use roaring::RoaringTreemap;
 use serde::de::DeserializeOwned;
@@ -75,12 +74,6 @@ impl TableCopy {
     /// The upstream's names for the columns of the key in use. It is empty if there is none.
     pub fn key(&self) -> &[String] {
         &self.record.key
-    }
-
-    /// The type that a column has here.
-    pub fn type_of(&self, column: &str) -> Option<&Type> {
-        let schema = self.table.as_ref()?.schema();
-        Some(&schema.columns()[schema.find(column)?].ty)
     }
 
     /// What the connector last noted of it.
