@@ -52,6 +52,7 @@ pub(super) struct Checkpoint {
     /// The tables whose first copy is now whole.
     pub compared: Vec<TableId>,
     /// The tables in which no row has an unknown value any more.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub verified: Vec<TableId>,
     /// The stale tables that a comparison has taken on.
     pub rechecked: Vec<TableId>,
