@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use erstwhile_load_tests::{Postgres, Process, Scratch, dev_command};
+use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
@@ -144,7 +145,7 @@ impl Site {
         let renamed = copies.iter().find(|copy| copy["from"] == "public.shop_client").unwrap();
         assert_eq!(renamed["name"], "shop_customer");
 
-        for copy in &copies {
+        let check = async |copy: &Value| {
             assert_eq!(copy["state"], "running", "{copy}");
             let (name, from) = (text(copy, "name"), text(copy, "from"));
             let consumer = self.consume(&name).await;
@@ -153,7 +154,8 @@ impl Site {
             if name == "shop_order" {
                 assert_eq!(consumer.totals(), self.totals().await);
             }
-        }
+        };
+        join_all(copies.iter().map(check)).await;
     }
 
     /// Reads a copy's topic, once that has as many records as the copy has events.

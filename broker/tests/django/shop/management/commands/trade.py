@@ -25,8 +25,8 @@ FIRST_OPEN_ORDER = 100
 # PostgreSQL keeps a note this long apart, and leaves it out of updates that do not change it.
 LONG_NOTE_BYTES = 4_000
 # It says so once it has committed this many transactions under one migration.
-ENOUGH = 25
-PAUSE_SECONDS = 0.005
+ENOUGH = 10
+PAUSE_SECONDS = 0.03
 
 
 class Shop:
