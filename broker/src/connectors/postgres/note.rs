@@ -25,6 +25,8 @@ pub struct Note {
     last_number: u16,
     /// No shape has had a column with a later number.
     shown_through: u16,
+    /// The catalog as it was when the last shape was given: its last column's number, and its parts.
+    glimpsed: Option<(u16, Vec<PartStamp>)>,
     /// The numbers of the key's columns.
     pub key: Option<Vec<u16>>,
     pub is_enforced: bool,
@@ -163,6 +165,8 @@ impl Note {
 
     /// Takes note of a shape that the pipeline has been given.
     pub fn show(&mut self, numbers: &[Option<u16>], names: &[&str], now: &Relation) {
+        let parts = now.parts.iter().map(PartStamp::of).collect();
+        self.glimpsed = now.attributes.last().map(|last| (last.number, parts));
         let certain =
             numbers.iter().zip(names).map(|(number, name)| Some(((*number)?, (*name).to_owned())));
         match certain.collect::<Option<Vec<_>>>() {
@@ -188,7 +192,7 @@ impl Note {
             }
             // A volatile default leaves no trace but a new file, and any rewrite takes `missing` away.
             Some(Attribute { missing: None, .. })
-                if self.membership.is_some() && !self.is_rewritten(now) =>
+                if self.membership.is_some() && !self.is_rewritten_since_adding(now, number) =>
             {
                 Backfill::Null
             }
@@ -201,6 +205,15 @@ impl Note {
             now.parts.iter().all(|it| it.oid != then.oid || it.file == then.file)
         };
         !self.parts.iter().all(is_kept)
+    }
+
+    /// Whether the table may have been rewritten since the column `number` was added. A rewrite that
+    /// the catalog showed before it had the column does not count.
+    fn is_rewritten_since_adding(&self, now: &Relation, number: u16) -> bool {
+        let is_later = |(last, parts): &(u16, Vec<PartStamp>)| {
+            number > *last && now.parts.iter().map(PartStamp::of).eq(parts.iter().cloned())
+        };
+        self.is_rewritten(now) && !self.glimpsed.as_ref().is_some_and(is_later)
     }
 
     fn stamp(&self, number: u16) -> Option<&ColumnStamp> {
