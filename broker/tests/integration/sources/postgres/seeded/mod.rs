@@ -16,7 +16,12 @@ use truth::Truth;
 
 const DEFAULT_ROUNDS: u64 = 30;
 const KEYS: i64 = 30;
-const TRANSACTIONS_PER_ROUND: usize = 20;
+/// The most in a round, and the mean between two changes of the broker's state.
+const TRANSACTIONS_WITH_OUTAGES: usize = 40;
+/// A volatile default leaves one old value of each row unknown if the writes outrun its comparison,
+/// as they do here. So the share of unknown values is set by how often a row is written between
+/// migrations: about 7 times with this.
+const TRANSACTIONS_WHILE_LIVE: usize = 200;
 /// The broker is let catch up, and is asked about that moment, once in so many rounds.
 const ROUNDS_PER_ANSWER: u64 = 6;
 /// PostgreSQL keeps a `body` this long apart, and leaves it out of updates that do not change it.
@@ -155,13 +160,25 @@ impl Run {
         while self.rng.u32(..4) == 0 {
             self.migrate().await;
         }
-        for _ in 0..self.rng.usize(1..=2 * TRANSACTIONS_PER_ROUND) {
-            if has_outages && self.rng.usize(..2 * TRANSACTIONS_PER_ROUND) == 0 {
+        let most = if has_outages { TRANSACTIONS_WITH_OUTAGES } else { TRANSACTIONS_WHILE_LIVE };
+        for _ in 0..self.rng.usize(1..=most) {
+            if has_outages && self.rng.usize(..most) == 0 {
                 let next = self.rng.choice([Broker::Live, Broker::Paused, Broker::Killed]);
                 self.make_broker(next.unwrap()).await;
             }
             self.transaction().await;
         }
+        if !has_outages {
+            self.let_stream_pass().await;
+        }
+    }
+
+    /// On a busy machine the broker would fall many migrations behind, which is to be away.
+    async fn let_stream_pass(&self) {
+        let newest = &self.rows("SELECT max(rev) FROM t").await[0];
+        let query = format!("SELECT id FROM t WHERE rev = {newest}");
+        let has_it = async || self.rig.broker.sql(&query).await["rows"].get(0).map(drop);
+        wait_until("the broker has the newest row", has_it).await;
     }
 
     /// Lets the broker catch up, and checks that its copy is the table.
