@@ -32,8 +32,8 @@ pub(super) struct Migration {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Rekey {
-    /// The same columns tell rows apart, but their values are stored in another way.
-    Types,
+    /// Columns of the same names tell rows apart, but by other values, or values of another type.
+    Values,
     Columns,
 }
 
@@ -91,7 +91,9 @@ impl Wanted {
         key.sort_unstable();
         let mut our_key: Vec<_> = ours.key_indexes().iter().copied().map(Some).collect();
         our_key.sort_unstable();
-        let mut rekey = (key != our_key).then_some(Rekey::Columns);
+        let is_namesake = self.key_names() == ours.key_names();
+        let mut rekey =
+            (key != our_key).then_some(if is_namesake { Rekey::Values } else { Rekey::Columns });
 
         let kept: HashSet<_> = matches.iter().flatten().collect();
         let dropped = ours.columns().iter().zip(0..).filter(|(_, at)| !kept.contains(at));
@@ -114,7 +116,7 @@ impl Wanted {
             }
             if is_key && field.ty != wanted.ty && !(is_integer(&field.ty) && is_integer(&wanted.ty))
             {
-                rekey.get_or_insert(Rekey::Types);
+                rekey.get_or_insert(Rekey::Values);
             }
             if field.ty != wanted.ty
                 || field.source_type.as_deref().unwrap_or("") != wanted.source_type

@@ -168,8 +168,8 @@ impl Ingest {
 
     pub(super) fn duplicate(&self, id: CopyId, key: &str) -> Problem {
         Problem::conflict(format!(
-            "{} has two rows with the key {key}. Remove one, or give the table a key that is \
-             unique; then run: {} --resync",
+            "{} has two rows with the key {key}. Give the table a key that is unique, if it has \
+             none by now, or remove one of them; then run: {} --resync",
             self.copy(id).from(),
             self.resume_command(id),
         ))

@@ -71,14 +71,19 @@ impl Ingest {
         let mut taken = HashSet::new();
         for find in WAYS {
             for (id, place) in chosen.iter_mut().filter(|(_, place)| place.is_none()) {
-                *place = find(&self.copy(*id).record, listing).filter(|place| taken.insert(*place));
+                let TableCopy { record, settings, .. } = self.copy(*id);
+                // A table that has become a partition is no longer a pattern's.
+                *place = find(record, listing)
+                    .filter(|place| listing.tables[*place].is_table || !settings.is_pattern())
+                    .filter(|place| taken.insert(*place));
             }
         }
         for (id, _) in chosen.iter().filter(|(_, place)| place.is_none()) {
             let TableCopy { record, settings, .. } = self.copy(*id);
             // It was never made, or the settings now name its table for another copy.
             if settings.is_pattern()
-                && (record.table.is_none() || listing.find(&record.home).is_some())
+                && (record.table.is_none()
+                    || listing.find(&record.home).is_some_and(|it| taken.contains(&it)))
             {
                 self.release(*id).await?;
             }

@@ -9,6 +9,7 @@ pub const OBJECT_IN_USE: &str = "55006";
 pub const UNDEFINED_TABLE: &str = "42P01";
 pub const UNDEFINED_OBJECT: &str = "42704";
 pub const LOCK_NOT_AVAILABLE: &str = "55P03";
+const BAD_ENCODINGS: [&str; 2] = ["22021", "22P05"];
 
 /// A failure, with the SQLSTATE if the server gave it.
 #[derive(Debug)]
@@ -29,6 +30,12 @@ impl Error {
         let mut detail = format!("PostgreSQL said: {} (SQLSTATE {state})", said.join(". "));
         if state == LOCK_NOT_AVAILABLE {
             detail.push_str("; a long transaction is in the way, which pg_stat_activity shows");
+        }
+        if BAD_ENCODINGS.contains(&&*state) {
+            detail.push_str(
+                "; a row has text that cannot be sent as UTF-8. Correct the row, and then resume \
+                 the source with --resync, since the log keeps the old text",
+            );
         }
         // These classes are about who asks and for what. The others tend to pass.
         let failure = match state.get(..2) {

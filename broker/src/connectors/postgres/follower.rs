@@ -23,6 +23,7 @@ use super::reads::{RETRY_SOON, Reads, Streamed};
 use super::slot::Lsn;
 use super::stream::Stream;
 use super::tables::{Decoding, Tables};
+use super::visibility::precedes;
 use crate::ingest::{Cell, Change, Context, Failure, Ingest, Row, TxInfo};
 
 const PROBE_INTERVAL: Duration = Duration::from_secs(1);
@@ -51,6 +52,8 @@ pub struct Follower<'a> {
     just_announced: Option<u32>,
     /// The transaction that is open.
     xid: Option<u32>,
+    /// The highest id of the transactions that were streamed.
+    newest_xid: Option<u32>,
     old: Row,
     new: Row,
     latest: Probe,
@@ -86,6 +89,7 @@ impl<'a> Follower<'a> {
             announcements: HashMap::default(),
             just_announced: None,
             xid: None,
+            newest_xid: position.xid,
             old: Row::default(),
             new: Row::default(),
             awaited: Some(latest.clone()),
@@ -277,6 +281,7 @@ impl<'a> Follower<'a> {
             Message::Other => self.just_announced = just_announced,
             Message::Begin { xid, committed_at } => {
                 self.xid = Some(xid);
+                self.newest_xid = self.newest_xid.filter(|it| precedes(xid, *it)).or(self.xid);
                 self.ingest
                     .begin(TxInfo { source_committed_at: Some(committed_at), ..TxInfo::default() });
             }
@@ -343,7 +348,14 @@ impl<'a> Follower<'a> {
             .get_mut(&oid)
             .ok_or_else(|| malformed("a row before its columns"))?;
         self.tables
-            .announce(self.ingest, &mut self.prober, &self.latest.catalog, message, xid)
+            .announce(
+                self.ingest,
+                &mut self.prober,
+                &self.latest.catalog,
+                message,
+                xid,
+                self.newest_xid.unwrap_or(xid),
+            )
             .await?;
         message.partitions.clear();
         Ok(self.tables.followed.get(&oid).is_some_and(|it| !it.is_retired))

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::align::{Earlier, align};
 use super::catalog::{Attribute, Part, Relation};
-use super::types::TypeId;
+use super::types::{PgType, TypeId};
 use super::values::Form;
 use super::visibility::precedes;
 use crate::ingest::Doubt;
@@ -35,6 +35,9 @@ pub struct Note {
     stamps: Vec<ColumnStamp>,
     parts: Vec<PartStamp>,
     membership: Option<(u32, u32)>,
+    /// Its columns' types that users defined, which may be dropped before the stream is done with them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub types: Vec<(TypeId, PgType)>,
     /// The stream has shown signs of a change that the catalog may not.
     pub is_unsure: bool,
     /// It was published while transactions may have been writing it, whose changes are not sent.
@@ -99,7 +102,11 @@ impl Note {
         let namesake =
             |name: &String| relation.columns().find(|it| it.name == *name).map(|it| it.number);
         let mut numbers: Vec<_> = names.iter().map(namesake).collect();
-        if self.is_in_order && numbers.contains(&None) {
+        let last = numbers.iter().flatten().max().copied();
+        let is_passed_over = |it: &Attribute| {
+            it.generated.is_empty() && Some(it.number) < last && !numbers.contains(&Some(it.number))
+        };
+        if self.is_in_order && (numbers.contains(&None) || relation.columns().any(is_passed_over)) {
             // With an id after every other, only the dropped columns' places and the names decide.
             let names: Vec<_> = names.iter().map(String::as_str).collect();
             let after_all = relation
@@ -115,9 +122,8 @@ impl Note {
                 &Earlier { columns: &[], last_number: 0 },
                 &relation.attributes,
             );
-            let taken = numbers.clone();
-            for (number, placed) in numbers.iter_mut().zip(placed) {
-                *number = number.or(placed.filter(|_| !taken.contains(&placed)));
+            for (number, place) in numbers.iter_mut().zip(&placed) {
+                *number = place.or(number.filter(|_| !placed.contains(number)));
             }
         }
         self.columns = numbers
@@ -145,12 +151,15 @@ impl Note {
     }
 
     /// As [`Self::align`], for a table that is gone from the catalog. Only the columns up to the first
-    /// difference from the last certain shape are certain.
+    /// difference from the last certain shape are certain. A key column is taken as renamed if the
+    /// next column is still in its place.
     pub fn match_names(&self, names: &[&str]) -> Vec<Option<u16>> {
-        let same = names
-            .iter()
-            .zip(&self.columns)
-            .map_while(|(name, it)| (*name == it.1).then_some(Some(it.0)));
+        let is_same =
+            |at: usize| names.get(at).zip(self.columns.get(at)).is_some_and(|(a, b)| *a == b.1);
+        let is_key = |number: &u16| self.key.iter().any(|key| key.contains(number));
+        let same = self.columns.iter().enumerate().map_while(|(at, (number, _))| {
+            (is_same(at) || (is_key(number) && is_same(at + 1))).then_some(Some(*number))
+        });
         same.chain(std::iter::repeat(None)).take(names.len()).collect()
     }
 
@@ -220,7 +229,8 @@ impl Note {
         self.stamps.iter().find(|stamp| stamp.number == number)
     }
 
-    /// The columns that a `USING` may have rewritten before the transaction `xid`.
+    /// The columns that a `USING` may have rewritten before a transaction. `xid` is the newest that is
+    /// known to have begun by its commit, since it may have begun before the rewrite and written after.
     pub fn rewritten_before(&self, now: &Relation, xid: u32) -> Vec<u64> {
         // A column's row tells only of its last change, which may be a rename after the rewrite.
         let mut rewrites = now.parts.iter().filter_map(|part| part.toast_made_by);

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::catalog::{self, Relation, oid_of};
 use super::connection::Connection;
 use super::keys;
-use super::publication::{self, Publication};
+use super::publication::Publication;
 use crate::ingest::{Context, Failure, Ingest};
 
 /// The first that can publish a partitioned table under its own name.
@@ -105,9 +105,9 @@ pub async fn check(
             named.iter().any(|named| named.1.oid == it.oid)
                 || followed_key(it, &[], None, &publication).is_ok()
         };
-        faults.push(publication::ask_owner(&publication.create(relations.iter().filter(is_fit))));
+        faults.push(publication.ask_for(&publication.create(relations.iter().filter(is_fit))));
     } else if !unpublished.is_empty() {
-        faults.push(publication::ask_owner(&publication.add(unpublished)));
+        faults.push(publication.ask_for(&publication.add(unpublished)));
     }
     refuse(faults).map(|()| publication)
 }

@@ -41,10 +41,6 @@ fn given_name(context: &Context) -> String {
     name
 }
 
-pub fn ask_owner(statement: &str) -> String {
-    format!("the tables must be published; as their owner, run: {statement}")
-}
-
 impl Publication {
     /// The source's own if it is there, and else the administrator's.
     pub async fn find(
@@ -89,6 +85,13 @@ impl Publication {
 
     pub fn add<'r>(&self, tables: impl IntoIterator<Item = &'r Relation>) -> String {
         format!("ALTER PUBLICATION {} ADD TABLE {};", self.name, table_list(tables))
+    }
+
+    /// Asks for a statement that publishes tables. Only a superuser has both our own publication
+    /// and another role's table.
+    pub fn ask_for(&self, statement: &str) -> String {
+        let who = if self.is_own { "a superuser" } else { "their owner" };
+        format!("the tables must be published; as {who}, run: {statement}")
     }
 
     pub fn remove(&self, table: &str) -> String {

@@ -235,8 +235,16 @@ impl Query {
         if let Some(cursor) = &self.after {
             let values: Vec<String> =
                 serde_json::from_str(cursor).map_err(|_| malformed("a key that cannot be read"))?;
-            let values: Vec<_> = values.iter().map(|value| escape_literal(value)).collect();
-            condition = format!("WHERE ({order}) > ({})", values.join(", "));
+            // Each CASE gives its side the column's type, or its domain's base, and is planned away.
+            let sides = |(&at, value): (&usize, &String)| {
+                let (column, value) = (column_list([&self.columns[at]]), escape_literal(value));
+                let side =
+                    |is_column| format!("CASE WHEN {is_column} THEN {column} ELSE {value} END");
+                (side(true), side(false))
+            };
+            let (columns, values): (Vec<_>, Vec<_>) =
+                self.order.iter().zip(&values).map(sides).unzip();
+            condition = format!("WHERE ({}) > ({})", columns.join(", "), values.join(", "));
         }
         // The comparison must be the one that the order has, also for an extension's type.
         Ok(format!(

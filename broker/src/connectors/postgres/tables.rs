@@ -13,7 +13,7 @@ use super::catalog::{Attribute, Relation, oid_of};
 use super::note::{Note, checksum};
 use super::pgoutput::Announcement;
 use super::probe::{Catalog, Described, Prober};
-use super::publication::{self, Publication};
+use super::publication::Publication;
 use super::types::{TypeId, Types};
 use super::values::Form;
 use super::{keys, prerequisites};
@@ -115,6 +115,7 @@ impl Tables {
     }
 
     /// Takes the shape that the transaction `xid` has a table in. `catalog` sees that transaction.
+    /// `newest` is the highest id of those streamed so far.
     pub async fn announce(
         &mut self,
         ingest: &mut Ingest,
@@ -122,6 +123,7 @@ impl Tables {
         catalog: &Catalog,
         message: &Announcement,
         xid: u32,
+        newest: u32,
     ) -> Result<(), Failure> {
         let Some(table) = self.followed.get_mut(&message.oid) else { return Ok(()) };
         let (copy, mut note) = (table.copy, load_note(ingest, table.copy));
@@ -156,6 +158,8 @@ impl Tables {
             return self.keep_note(ingest, copy, &note);
         };
         prober.types.learn(&mut prober.connection, message.columns.iter().map(|it| it.ty)).await?;
+        prober.types.recall(&note.types);
+        note.types = prober.types.defined(message.columns.iter().map(|it| it.ty));
         let columns = message.columns.iter().zip(&numbers);
         let columns: Vec<_> =
             columns.map(|(it, &number)| Sent { number, name: &it.name, ty: it.ty }).collect();
@@ -176,7 +180,7 @@ impl Tables {
                 (0..columns.len()).map(|place| shape.key.places().contains(&place)).collect();
         }
         ingest.shape(copy, shape).await?;
-        let rewritten = note.rewritten_before(now, xid);
+        let rewritten = note.rewritten_before(now, newest);
         if !rewritten.is_empty() {
             ingest.doubt(copy, Doubt::Columns(rewritten)).await?;
         }
@@ -336,7 +340,7 @@ impl Followed {
             publication,
         );
         if key.is_ok() && now.membership.is_none() && !publication.can_add(now) {
-            key = Err(publication::ask_owner(&publication.add([now])));
+            key = Err(publication.ask_for(&publication.add([now])));
         }
         if key.is_ok() && !ingest.copy(copy).is_made() && !now.missing_grants().is_empty() {
             key = Err(now.missing_grants().join("\n"));
@@ -351,6 +355,7 @@ impl Followed {
             }
         };
         prober.types.learn(&mut prober.connection, now.columns().map(|it| it.ty)).await?;
+        note.types = prober.types.defined(now.columns().map(|it| it.ty));
         let sent = now.columns().filter(|column| publication.sends(column));
         let columns: Vec<_> =
             sent.map(|it| Sent { number: Some(it.number), name: &it.name, ty: it.ty }).collect();

@@ -3,18 +3,21 @@
 use std::collections::{BTreeSet, HashMap};
 
 use erstwhile_engine::{Backfill, Type};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
 use super::values::{Form, Scalar};
 use crate::ingest::{Column, ColumnId, Failure};
 
 const TYPES: &str = include_str!("types.sql");
+/// Lower oids are those of built-in types.
+const FIRST_USER_OID: u32 = 16384;
 
 /// A type's oid, and its modifier, such as a precision.
 pub type TypeId = (u32, i32);
 
-#[derive(Clone)]
+/// Its JSON is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PgType {
     form: Form,
     /// A domain is declared as its base type.
@@ -75,7 +78,20 @@ impl Types {
         Ok(())
     }
 
-    /// One that is gone by now is read as text.
+    /// What it knows of those among `types` that users defined.
+    pub fn defined(&self, types: impl Iterator<Item = TypeId>) -> Vec<(TypeId, PgType)> {
+        let defined: BTreeSet<_> = types.filter(|id| id.0 >= FIRST_USER_OID).collect();
+        defined.into_iter().filter_map(|id| Some((id, self.0.get(&id)?.clone()))).collect()
+    }
+
+    /// Takes these for the ones that the server no longer has.
+    pub fn recall(&mut self, types: &[(TypeId, PgType)]) {
+        for (id, ty) in types {
+            self.0.entry(*id).or_insert_with(|| ty.clone());
+        }
+    }
+
+    /// One that was gone before it was ever seen is read as text.
     pub fn get(&self, id: TypeId) -> PgType {
         let text =
             || PgType { form: Form::Scalar(Scalar::Text), declared: "text".into(), is_enum: false };

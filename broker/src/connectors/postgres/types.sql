@@ -17,4 +17,4 @@ SELECT DISTINCT ON (asked)
   asked, format_type(declared, modifier) AS declared, base::int8, arrays, separator,
   arrays = 0 AND EXISTS (SELECT FROM pg_type WHERE oid = base AND typtype = 'e') AS is_enum,
   scale(0::money::numeric) AS money_scale
-FROM chain ORDER BY asked, depth DESC
+FROM chain WHERE base IN (SELECT oid FROM pg_type) ORDER BY asked, depth DESC

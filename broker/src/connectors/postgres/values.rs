@@ -3,13 +3,14 @@
 //! An odd value, such as `NaN`, `infinity` or a year before 1, is a string as PostgreSQL prints it.
 
 use erstwhile_engine::Type;
+use serde::{Deserialize, Serialize};
 
 use super::error::malformed;
 use super::frames::Body;
 use crate::ingest::{Cell, Failure, Row, json};
 
 /// How values of a type are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Scalar {
     Boolean,
     Integer,
@@ -27,7 +28,7 @@ pub enum Scalar {
 }
 
 /// How the values of a column are read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Form {
     Scalar(Scalar),
     /// With the byte that separates its elements.

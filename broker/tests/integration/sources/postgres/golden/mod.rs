@@ -142,4 +142,9 @@ scripts! {
     odd_values_leave_a_column_its_type,
     a_keyless_table_is_followed_with_its_equal_rows,
     a_transaction_with_ddl_inside_is_shown_in_its_final_columns,
+    a_table_that_becomes_a_partition_leaves_its_pattern,
+    a_type_that_is_dropped_since_is_read_as_it_was,
+    a_key_of_any_type_is_read_past_its_first_chunk,
+    a_column_that_takes_the_keys_place_and_name_needs_no_operator,
+    a_dropped_table_gives_its_last_changes_under_a_renamed_key,
 }
