@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::destination::Aside;
 use super::layout::Cells;
 use super::record::{Backlog, Status};
-use super::{Change, CopyId, Doubt, Ingest, Key, Row, Shape, TxInfo, to_json};
+use super::{Cell, Change, CopyId, Doubt, Ingest, Key, Row, Shape, TxInfo, to_json};
 use crate::Result;
 use crate::store::{Spool, damaged};
 
@@ -38,10 +38,19 @@ pub(super) enum Item<R = Row> {
 pub(super) struct Replay {
     /// The transaction that its last item is of.
     transaction: u64,
-    /// By a row's identity, the last item that changes it; and the last that ends every row.
-    last_changes: HashMap<u64, u64>,
+    /// By a row's identity, the last item that changes it, and the cells that no item sets.
+    last_changes: HashMap<u64, (u64, CellSet)>,
+    /// The last item that ends every row.
     last_reset: u64,
     indexed_to: u64,
+}
+
+/// A bit for each of a row's first cells.
+type CellSet = u64;
+
+fn cells_where(row: &Row, test: impl Fn(Cell<'_>) -> bool) -> CellSet {
+    let places = 0..row.width().min(CellSet::BITS as usize);
+    places.filter(|&at| test(row.cell(at))).map(|at| 1 << at).sum()
 }
 
 impl Ingest {
@@ -176,21 +185,31 @@ impl Ingest {
         self.destination.clear_aside(self.copy(id).table()?.id, &[Aside::Backlog])
     }
 
-    /// Whether an item after `number` updates or deletes the row that `change` leaves.
+    /// Whether an item after `number` updates or deletes the row that `change` leaves. An update
+    /// that keeps a value which is too large by itself does not count.
     fn is_replaced_later(&mut self, id: CopyId, number: u64, change: Change<&Row>) -> Result<bool> {
         let end = self.copy(id).record.backlog.as_ref().map_or(0, |backlog| backlog.end);
         let kind = self.copy(id).shaped()?.1.kind.clone();
+        let (old, new) = change.rows();
+        let width = new.map_or(0, Row::width);
         if self.copy(id).replay.indexed_to < end {
             let (mut index, mut kind) =
                 (Replay { indexed_to: end, ..Replay::default() }, kind.clone());
             for later in number + 1..end {
                 match self.read_item(id, later)? {
-                    Item::Change(
-                        Change::Update { old: None, new: row }
-                        | Change::Update { old: Some(row), .. }
-                        | Change::Delete(row),
-                    ) => {
-                        index.last_changes.insert(identity(&kind, Cells::of(&row)), later);
+                    Item::Change(Change::Delete(old)) => {
+                        index.last_changes.insert(identity(&kind, Cells::of(&old)), (later, 0));
+                    }
+                    Item::Change(Change::Update { old, new }) => {
+                        let row = identity(&kind, Cells::of(old.as_ref().unwrap_or(&new)));
+                        // Once a column is dropped or the row has moved, its cells cannot be followed.
+                        let is_same = new.width() == width
+                            && row
+                                == identity(&kind, Cells { old: old.as_ref(), ..Cells::of(&new) });
+                        let kept =
+                            cells_where(&new, |cell| is_same && matches!(cell, Cell::Unchanged));
+                        let last = index.last_changes.entry(row).or_insert((later, kept));
+                        *last = (later, last.1 & kept);
                     }
                     Item::Change(Change::Truncate)
                     | Item::Dropped
@@ -201,11 +220,14 @@ impl Ingest {
             }
             self.copies[id.0].replay = index;
         }
-        let (Replay { last_changes, last_reset, .. }, (old, new)) =
-            (&self.copy(id).replay, change.rows());
-        let last =
-            new.and_then(|new| last_changes.get(&identity(&kind, Cells { old, ..Cells::of(new) })));
-        Ok(*last_reset.max(last.unwrap_or(&0)) > number)
+        let (Replay { last_changes, last_reset, .. }, most) =
+            (&self.copy(id).replay, self.destination.limits.row_bytes);
+        let is_replaced = |new: &Row| {
+            let too_large = cells_where(new, |cell| cell.json().is_some_and(|it| it.len() > most));
+            let last = last_changes.get(&identity(&kind, Cells { old, ..Cells::of(new) }));
+            last.is_some_and(|(later, kept)| *later > number && kept & too_large == 0)
+        };
+        Ok(*last_reset > number || new.is_some_and(is_replaced))
     }
 }
 

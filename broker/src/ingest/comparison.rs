@@ -243,7 +243,10 @@ impl Ingest {
                             &comparison.suspect,
                             open,
                         )?;
-                    } else if ours.json == json && ours.expires_at.is_none() {
+                    } else if ours.json == json
+                        && ours.expires_at.is_none()
+                        && !ours.has_lost_value(table)
+                    {
                         seen.push(ours.version);
                         if !ours.unknown_columns().is_empty() {
                             open.add(&StagedChange::new(table.id, key, Action::Verify));

@@ -255,19 +255,15 @@ impl TableDiff<'_> {
     }
 }
 
-/// An unknown value reads as null. In a column that the row was written with, it stands for a value
-/// that did not convert, so a null at the source is a change.
 fn is_same(
     table: &Table,
     ours: &RowRecord,
     theirs: &EncodedRow,
     replicated: Option<&Replicated>,
 ) -> bool {
-    let was_written =
-        |id| table.schema_at(ours.written().0).is_some_and(|then| then.column_ids().contains(id));
     ours.json == theirs.json
         && ours.expires_at.is_none()
-        && !ours.unknown_columns().iter().any(was_written)
+        && !ours.has_lost_value(table)
         && replicated.is_none_or(|Replicated { row_id, expires_at, stamp }| {
             (ours.row_id, ours.source_expiry) == (*row_id, *expires_at)
                 && (stamp.is_none() || *stamp == ours.stamp)

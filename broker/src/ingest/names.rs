@@ -126,7 +126,12 @@ impl Listing {
 
     /// The place of the table that settings name `from`.
     pub fn find(&self, from: &str) -> Option<usize> {
-        let spellings = |Part { text, is_quoted }| match (self.naming.case, is_quoted) {
+        self.find_as(from, false)
+    }
+
+    /// The same. If `is_exact`, every part counts as quoted.
+    pub fn find_as(&self, from: &str, is_exact: bool) -> Option<usize> {
+        let spellings = |Part { text, is_quoted }| match (self.naming.case, is_quoted || is_exact) {
             (Case::Any, _) => vec![text.to_ascii_lowercase()],
             (Case::Lower, false) => vec![text.clone(), text.to_ascii_lowercase()],
             _ => vec![text],

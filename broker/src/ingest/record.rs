@@ -17,6 +17,8 @@ pub(super) struct CopyRecord {
     pub name: String,
     /// The upstream name that the settings give, or that a pattern matched.
     pub home: String,
+    /// A table has had just that name, so it no longer also stands for its lower case.
+    pub is_home_exact: bool,
     /// The name that the followed table has now.
     pub from: String,
     /// The followed table's id, and that of the table which the copy's columns are from. They

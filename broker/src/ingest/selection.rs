@@ -17,11 +17,16 @@ use crate::Result;
 const MAX_COPIES: usize = 10_000;
 
 /// The ways to find a copy's table, in the order in which they are tried.
-const WAYS: [fn(&CopyRecord, &Listing) -> Option<usize>; 3] = [
-    |record, listing| listing.find(&record.home),
-    |record, listing| listing.find(&record.from),
-    |record, listing| listing.find_id(record.upstream?),
-];
+const WAYS: [fn(&CopyRecord, &Listing) -> Option<usize>; 3] =
+    [find_home, find_last_name, |record, listing| listing.find_id(record.upstream?)];
+
+fn find_home(record: &CopyRecord, listing: &Listing) -> Option<usize> {
+    listing.find_as(&record.home, record.is_home_exact)
+}
+
+fn find_last_name(record: &CopyRecord, listing: &Listing) -> Option<usize> {
+    listing.find_as(&record.from, true)
+}
 
 /// `text` as the catalog spells it, if the grammar reads all of it as a table's name.
 pub fn table_name(text: &str, limits: &Limits) -> Option<String> {
@@ -48,6 +53,7 @@ impl Ingest {
             if self.copy(id).record.home != entry.from {
                 let record = self.edit(id);
                 (record.home, record.from) = (entry.from.clone(), entry.from.clone());
+                record.is_home_exact = false;
             }
             self.copies[id.0].settings = entry;
             named.insert(id);
@@ -83,7 +89,7 @@ impl Ingest {
             // It was never made, or the settings now name its table for another copy.
             if settings.is_pattern()
                 && (record.table.is_none()
-                    || listing.find(&record.home).is_some_and(|it| taken.contains(&it)))
+                    || find_home(record, listing).is_some_and(|it| taken.contains(&it)))
             {
                 self.release(*id).await?;
             }
@@ -128,18 +134,19 @@ impl Ingest {
 
     /// Whether, in `listing`, another table has a name that the copy would follow.
     pub fn is_succeeded(&self, id: CopyId, listing: &Listing) -> bool {
-        let CopyRecord { home, from, upstream, .. } = &self.copy(id).record;
-        let holder = listing.find(home).or_else(|| listing.find(from));
-        holder.is_some_and(|place| listing.tables[place].id != *upstream)
+        let record = &self.copy(id).record;
+        let holder = find_home(record, listing).or_else(|| find_last_name(record, listing));
+        holder.is_some_and(|place| listing.tables[place].id != record.upstream)
     }
 
     /// The copy follows the table at `place` from here on.
     pub fn found(&mut self, id: CopyId, listing: &Listing, place: usize) {
         let (from, upstream) = (listing.spell(place), listing.tables[place].id);
         let record = &self.copy(id).record;
-        if (&record.from, record.upstream) != (&from, upstream) {
+        let is_exact = record.is_home_exact || listing.find_as(&record.home, true) == Some(place);
+        if (&record.from, record.upstream, record.is_home_exact) != (&from, upstream, is_exact) {
             let record = self.edit(id);
-            (record.from, record.upstream) = (from, upstream);
+            (record.from, record.upstream, record.is_home_exact) = (from, upstream, is_exact);
         }
     }
 

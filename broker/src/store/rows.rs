@@ -124,6 +124,13 @@ impl RowRecord {
         self.as_written.as_ref().map_or(&[], |written| &written.unknown)
     }
 
+    /// Whether an unknown value stands for one that it was written with. That reads as null, but
+    /// consumers and history still have the value, so a null upstream is a change.
+    pub fn has_lost_value(&self, table: &Table) -> bool {
+        let then = table.schema_at(self.written().0);
+        self.unknown_columns().iter().any(|id| then.is_some_and(|it| it.column_ids().contains(id)))
+    }
+
     /// Has an upgraded row read as `json`, which is the same but has the values that were unknown.
     pub fn supply_unknown(&mut self, json: String) {
         if let Some(written) = &mut self.as_written {

@@ -327,7 +327,10 @@ impl<'a> Follower<'a> {
         if let Some(root) = root.and_then(|root| self.announcements.get_mut(&root)) {
             return root.partitions.push(oid);
         }
-        self.tables.followed.entry(oid).and_modify(|table| table.decoding = None);
+        self.tables.followed.entry(oid).and_modify(|table| {
+            table.decoding = None;
+            table.is_retired &= !std::mem::take(&mut table.lacks_key);
+        });
         self.announcements.insert(oid, announcement);
         self.just_announced = Some(oid);
     }

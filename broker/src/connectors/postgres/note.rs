@@ -193,6 +193,8 @@ impl Note {
         let is_new = |it: &&Attribute| {
             number > self.shown_through && !it.is_dropped && it.generated.is_empty()
         };
+        // A partition that has gone may have been the only one that knew the default.
+        let is_whole = self.parts.iter().all(|then| now.parts.iter().any(|it| it.oid == then.oid));
         match now.attribute(number).filter(is_new) {
             Some(Attribute { missing: Some(text), ty: now, .. }) if now.0 == ty.0 => {
                 let mut json = String::new();
@@ -201,7 +203,9 @@ impl Note {
             }
             // A volatile default leaves no trace but a new file, and any rewrite takes `missing` away.
             Some(Attribute { missing: None, .. })
-                if self.membership.is_some() && !self.is_rewritten_since_adding(now, number) =>
+                if is_whole
+                    && self.membership.is_some()
+                    && !self.is_rewritten_since_adding(now, number) =>
             {
                 Backfill::Null
             }

@@ -37,6 +37,8 @@ pub struct Followed {
     pub decoding: Option<Decoding>,
     /// Another table has taken its name, so its changes are no longer the copy's.
     pub is_retired: bool,
+    /// Its last `Relation` message gave no key, so it is retired only until the next.
+    pub lacks_key: bool,
     /// The stream may have had a change of it since it was last reviewed.
     pub is_written: bool,
     /// What the catalog said of it when its shape was last taken from there, and the key then.
@@ -153,7 +155,7 @@ impl Tables {
             let detail = format!(
                 "the log no longer names the rows of {sent_as}, whose key or replica identity has changed"
             );
-            (note.is_unsure, table.is_retired) = (true, true);
+            (note.is_unsure, table.is_retired, table.lacks_key) = (true, true, true);
             ingest.unfit(copy, Problem::conflict(detail)).await?;
             return self.keep_note(ingest, copy, &note);
         };
@@ -320,7 +322,14 @@ impl Tables {
 
 impl Followed {
     fn new(copy: CopyId) -> Self {
-        Self { copy, decoding: None, is_retired: false, is_written: true, reviewed: None }
+        Self {
+            copy,
+            decoding: None,
+            is_retired: false,
+            lacks_key: false,
+            is_written: true,
+            reviewed: None,
+        }
     }
 
     async fn review(
@@ -345,7 +354,7 @@ impl Followed {
         if key.is_ok() && !ingest.copy(copy).is_made() && !now.missing_grants().is_empty() {
             key = Err(now.missing_grants().join("\n"));
         }
-        (self.decoding, self.is_retired) = (None, key.is_err());
+        (self.decoding, self.is_retired, self.lacks_key) = (None, key.is_err(), false);
         self.reviewed = Some((described.clone(), key.clone().unwrap_or_default()));
         let key = match key {
             Ok(key) => key,
