@@ -1,4 +1,5 @@
-//! Reads the broker's source, and checks which of its top-level modules import which.
+//! Reads the broker's source, and checks which of its top-level modules import which, and that
+//! the layers below the API keep to their own errors.
 //!
 //! It relies on rustfmt's layout. Code under `#[cfg(test)]` may import anything.
 
@@ -85,8 +86,13 @@ fn imports_in(module: &ModulePath, code: &str) -> Vec<Import> {
     paths.into_iter().filter(|path| !path.is_empty()).map(|path| (module.clone(), path)).collect()
 }
 
-/// Adds the imports of each module that `code` declares, and of those below them.
-fn read_modules(folder: &Path, parent: &ModulePath, code: &str, imports: &mut Vec<Import>) {
+/// Adds each module that `code` declares, and those below them, with its product code.
+fn read_modules(
+    folder: &Path,
+    parent: &ModulePath,
+    code: &str,
+    modules: &mut Vec<(ModulePath, String)>,
+) {
     for line in code.lines() {
         let words: Vec<_> = line.split_whitespace().collect();
         let [.., "mod", name] = words[..] else { continue };
@@ -94,8 +100,8 @@ fn read_modules(folder: &Path, parent: &ModulePath, code: &str, imports: &mut Ve
         let files = [folder.join(format!("{name}.rs")), folder.join(name).join("mod.rs")];
         let text = files.iter().find_map(|file| std::fs::read_to_string(file).ok()).expect(name);
         let (module, code) = ([&parent[..], &[name.to_owned()]].concat(), product_code(&text));
-        imports.extend(imports_in(&module, &code));
-        read_modules(&folder.join(name), &module, &code, imports);
+        read_modules(&folder.join(name), &module, &code, modules);
+        modules.push((module, code));
     }
 }
 
@@ -127,10 +133,64 @@ fn faults(imports: &[Import]) -> BTreeSet<String> {
 
 #[test]
 fn no_module_has_a_forbidden_import_or_is_in_a_cycle() {
-    let (folder, mut imports) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new());
-    read_modules(&folder, &Vec::new(), &product_code(include_str!("main.rs")), &mut imports);
+    let (folder, mut modules) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), Vec::new());
+    read_modules(&folder, &Vec::new(), &product_code(include_str!("main.rs")), &mut modules);
+    let imports: Vec<_> =
+        modules.iter().flat_map(|(module, code)| imports_in(module, code)).collect();
     assert!(imports.iter().any(|(from, to)| from[0] == "writer" && to[0] == "store"));
     assert_eq!(faults(&imports), BTreeSet::new());
+}
+
+/// The lines of `text` that name the API's error, other than a record's stored failure.
+fn wire_errors(text: &str) -> Vec<String> {
+    const STORED_FAILURE: &str = "pub failure: Option<Problem>,";
+    let code = product_code(text);
+    let is_wire = |word: &str| matches!(word, "Problem" | "ErrorCode" | "StatusCode");
+    let is_for_record = |line: &str| {
+        line.trim() == STORED_FAILURE || (line.starts_with("use ") && code.contains(STORED_FAILURE))
+    };
+    let lines = code.lines().filter(|line| {
+        line.split(|c: char| !c.is_alphanumeric()).any(is_wire) && !is_for_record(line)
+    });
+    lines.map(str::to_owned).collect()
+}
+
+#[test]
+fn engine_store_and_writer_name_the_wire_error_only_where_they_map_to_it() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut found = Vec::new();
+    for (layer, top) in
+        [("../engine/src", "lib.rs"), ("src/store", "mod.rs"), ("src/writer", "mod.rs")]
+    {
+        let folder = root.join(layer);
+        let text = std::fs::read_to_string(folder.join(top)).unwrap();
+        let mut modules = vec![(Vec::new(), product_code(&text))];
+        read_modules(&folder, &Vec::new(), &product_code(&text), &mut modules);
+        for (module, code) in modules {
+            let mut lines = wire_errors(&code);
+            if module == ["error"] {
+                assert!(!lines.is_empty(), "{layer} has no mapping");
+                continue;
+            }
+            // The crate's `Result` fails with a `Problem`.
+            let imports = imports_in(&[vec![layer.to_owned()], module.clone()].concat(), &code);
+            lines.extend(
+                imports
+                    .iter()
+                    .filter(|(_, to)| to == &["Result"])
+                    .map(|_| "crate::Result".to_owned()),
+            );
+            found.extend(lines.iter().map(|line| format!("{layer} {}: {line}", module.join("::"))));
+        }
+    }
+    assert_eq!(found, Vec::<String>::new());
+}
+
+#[test]
+fn a_planted_wire_error_is_found_beside_a_stored_failure() {
+    let text =
+        "use erstwhile_schemas::Problem;\n    pub failure: Option<Problem>,\nfn f() -> Problem {";
+    assert_eq!(wire_errors(text), ["fn f() -> Problem {"]);
 }
 
 #[test]

@@ -29,7 +29,7 @@ mod telemetry;
 mod testing;
 mod writer;
 
-/// Every failure past start-up is a problem that a client can be shown.
+/// Above the store and the writer, a failure is a problem that a client can be shown.
 type Result<T, E = erstwhile_schemas::Problem> = std::result::Result<T, E>;
 
 fn main() -> std::process::ExitCode {

@@ -115,7 +115,7 @@ impl TestBroker {
     pub async fn write_as(&self, caller: &Caller, ops: Value) -> Result<Commit> {
         let ops: Vec<WriteOp> = serde_json::from_str(&ops.to_string()).unwrap();
         let limits = &self.broker.config.limits;
-        self.broker.writer.write(caller, |catalog| prepare_ops(catalog, &ops, limits)).await
+        self.broker.writer.write(caller, |catalog| Ok(prepare_ops(catalog, &ops, limits)?)).await
     }
 
     pub fn write(&self, ops: Value) -> Result<Commit> {

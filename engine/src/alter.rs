@@ -10,7 +10,7 @@ use super::sql::{ColumnChange, PeriodClause, Step};
 use super::table::take_next;
 use super::types::{Field, Type, about, fold};
 use super::{Generator, Limits, Period, Schema, TableDef};
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// The columns, part of the way through the changes.
 struct Draft<'a> {
@@ -34,9 +34,9 @@ impl TableDef {
         &self,
         changes: &[ColumnChange],
         limits: &Limits,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         if self.frozen {
-            return Err(Problem::conflict(format!(
+            return Err(Error::conflict(format!(
                 "the schema of {0} is frozen; first run ALTER TABLE {0} UNFREEZE SCHEMA",
                 self.name
             )));
@@ -69,7 +69,7 @@ impl TableDef {
 
 impl Draft<'_> {
     /// `run` is one change, or consecutive renames.
-    fn apply(&mut self, run: &[ColumnChange]) -> Result<(), Problem> {
+    fn apply(&mut self, run: &[ColumnChange]) -> Result<(), Error> {
         match &run[0] {
             ColumnChange::Add(None, column) => self.add(column),
             ColumnChange::Drop(None, name) => self.remove(name),
@@ -92,13 +92,13 @@ impl Draft<'_> {
             }
             ColumnChange::Key(names) => {
                 let id = |name: &String| Ok(self.columns[self.place(name)?].0);
-                self.key = names.iter().map(id).collect::<Result<_, Problem>>()?;
+                self.key = names.iter().map(id).collect::<Result<_, Error>>()?;
                 Ok(())
             }
         }
     }
 
-    fn finish(self) -> Result<TableDef, Problem> {
+    fn finish(self) -> Result<TableDef, Error> {
         let old = &*self.table.schema;
         let mut table = TableDef { next_column_id: self.next_column_id, ..self.table.clone() };
         let now = self.columns.iter().map(|(id, column)| (id, column));
@@ -129,10 +129,10 @@ impl Draft<'_> {
     }
 
     /// Makes the key's columns like any others, ahead of a new key.
-    fn release_key(&mut self) -> Result<(), Problem> {
+    fn release_key(&mut self) -> Result<(), Error> {
         let (name, old) = (&self.table.name, &self.table.schema);
         if old.collection || old.period().is_some() {
-            return Err(Problem::invalid(format!(
+            return Err(Error::invalid(format!(
                 "{name} has a period or is a JSON COLLECTION, so its key cannot change"
             )));
         }
@@ -144,18 +144,18 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn refusal(&self, name: &str, why: &str) -> Problem {
-        about(name, Problem::invalid(format!("column {name:?} of {} {why}", self.table.name)))
+    fn refusal(&self, name: &str, why: &str) -> Error {
+        about(name, Error::invalid(format!("column {name:?} of {} {why}", self.table.name)))
     }
 
-    fn place(&self, name: &str) -> Result<usize, Problem> {
+    fn place(&self, name: &str) -> Result<usize, Error> {
         let folded = fold(name);
         let place = self.folded_names.iter().position(|other| *other == folded);
         place
             .ok_or_else(|| self.refusal(name, "does not exist; DESCRIBE lists the table's columns"))
     }
 
-    fn add(&mut self, column: &Field) -> Result<(), Problem> {
+    fn add(&mut self, column: &Field) -> Result<(), Error> {
         let (name, folded) = (&column.name, fold(&column.name));
         if self.table.schema.collection {
             let why = "cannot be added to a JSON COLLECTION, whose rows take any field as it is";
@@ -173,7 +173,7 @@ impl Draft<'_> {
         Ok(())
     }
 
-    fn remove(&mut self, name: &str) -> Result<(), Problem> {
+    fn remove(&mut self, name: &str) -> Result<(), Error> {
         let place = self.place_outside_key(name, "cannot be dropped")?;
         let (id, _) = self.columns.remove(place);
         self.folded_names.remove(place);
@@ -183,7 +183,7 @@ impl Draft<'_> {
     }
 
     /// Adds `column`, which older rows have `json` for, or else an unknown value.
-    fn backfill(&mut self, column: &Field, json: Option<&str>) -> Result<(), Problem> {
+    fn backfill(&mut self, column: &Field, json: Option<&str>) -> Result<(), Error> {
         let json = json.map(|json| parse_canonical(column, json, self.limits)).transpose()?;
         self.add(column)?;
         self.revise(self.columns.len() - 1, json.map_or(Effect::Forget, Effect::Backfill));
@@ -198,7 +198,7 @@ impl Draft<'_> {
     }
 
     /// Every name is given up before any is taken, so two columns can swap theirs.
-    fn rename(&mut self, renames: &[ColumnChange]) -> Result<(), Problem> {
+    fn rename(&mut self, renames: &[ColumnChange]) -> Result<(), Error> {
         let mut moves = Vec::new();
         for rename in renames {
             let ColumnChange::Rename(from, to) = rename else { continue };
@@ -222,7 +222,7 @@ impl Draft<'_> {
     }
 
     /// Refuses a column that a child table takes from its parent.
-    fn check_own(&self, place: usize) -> Result<(), Problem> {
+    fn check_own(&self, place: usize) -> Result<(), Error> {
         if place >= self.table.inherited || self.key.is_empty() {
             return Ok(());
         }
@@ -231,7 +231,7 @@ impl Draft<'_> {
         Err(self.refusal(&self.columns[place].1.name, why))
     }
 
-    fn convert(&mut self, name: &str, to: Typing) -> Result<(), Problem> {
+    fn convert(&mut self, name: &str, to: Typing) -> Result<(), Error> {
         let place = self.place(name)?;
         let (id, column) = &self.columns[place];
         let (from, default) = (Typing::of(column), column.default.clone());
@@ -258,7 +258,7 @@ impl Draft<'_> {
         (column.ty, column.source_type) = (ty, source_type);
     }
 
-    fn widen(&mut self, name: &str, ty: &Type) -> Result<(), Problem> {
+    fn widen(&mut self, name: &str, ty: &Type) -> Result<(), Error> {
         let (place, wider) = (self.place(name)?, Typing { ty: ty.clone(), source_type: None });
         if (&self.columns[place].1.ty, ty) == (&Type::Integer, &Type::Long) {
             // The two have the same bytes in a key, and a sequence can count in either.
@@ -286,7 +286,7 @@ impl Draft<'_> {
     }
 
     /// The place of a column that tells no rows apart. Of any other, `otherwise` is said.
-    fn place_outside_key(&self, name: &str, otherwise: &str) -> Result<usize, Problem> {
+    fn place_outside_key(&self, name: &str, otherwise: &str) -> Result<usize, Error> {
         let (place, old) = (self.place(name)?, &self.table.schema);
         let id = self.columns[place].0;
         if self.key.contains(&id) {
@@ -299,7 +299,7 @@ impl Draft<'_> {
     }
 
     /// Gives a column the identity in `clause`, or takes its identity away.
-    fn modify(&mut self, name: &str, clause: Option<&IdentityClause>) -> Result<(), Problem> {
+    fn modify(&mut self, name: &str, clause: Option<&IdentityClause>) -> Result<(), Error> {
         let place = self.place(name)?;
         let column = &self.columns[place].1;
         let old = match &column.generator {
@@ -331,10 +331,10 @@ impl Draft<'_> {
         steps: &[Step],
         name: &str,
         added: Option<&Field>,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), Error> {
         let (place, most, folded) = (self.place(column)?, self.limits.columns, fold(name));
         let edit = |fields: &mut Vec<Field>| {
-            let refuse = |why: &str| Err(Problem::invalid(format!("field {name:?} {why}")));
+            let refuse = |why: &str| Err(Error::invalid(format!("field {name:?} {why}")));
             match (added, fields.iter().position(|field| fold(&field.name) == folded)) {
                 (Some(_), Some(_)) => return refuse("already exists; DROP it first"),
                 (Some(field), None) if field.when_missing().is_none() => {
@@ -342,7 +342,7 @@ impl Draft<'_> {
                 }
                 (Some(_), None) if fields.len() >= most => {
                     let detail = format!("the RECORD is full, as limits.columns is {most}");
-                    return Err(Problem::too_large(detail));
+                    return Err(Error::too_large(detail));
                 }
                 (Some(field), None) => fields.push(field.clone()),
                 (None, None) => return refuse("does not exist; DESCRIBE shows the column's type"),

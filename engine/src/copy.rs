@@ -6,7 +6,7 @@ use super::{
     Alteration, CreateTable, Ddl, EncodedRow, Limits, Period, Schema, SourceColumn, Statement,
     TableDef, Versioning, parse,
 };
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// What is known of how a copy's columns relate to those of the table that it is to follow.
 #[derive(Clone, Debug, Default)]
@@ -21,11 +21,7 @@ pub struct Kinship {
 
 impl TableDef {
     /// A table of `columns`, all but the key's nullable, whose name is given by [`Self::copied_as`].
-    pub fn plain(
-        columns: &[SourceColumn],
-        key: &[String],
-        limits: &Limits,
-    ) -> Result<Self, Problem> {
+    pub fn plain(columns: &[SourceColumn], key: &[String], limits: &Limits) -> Result<Self, Error> {
         let create = CreateTable {
             name: "it".to_owned(),
             if_not_exists: false,
@@ -61,12 +57,12 @@ impl TableDef {
 
     /// The statement that gives this table the columns of `wanted`, unless it has them. Columns
     /// are matched by name, and those of the key by their place in it.
-    pub fn follow(&self, wanted: &Self) -> Result<Option<Ddl>, Problem> {
+    pub fn follow(&self, wanted: &Self) -> Result<Option<Ddl>, Error> {
         self.follow_kin(wanted, Kinship::default())
     }
 
     /// As [`Self::follow`], for columns of which more is known than their names.
-    pub fn follow_kin(&self, wanted: &Self, kinship: Kinship) -> Result<Option<Ddl>, Problem> {
+    pub fn follow_kin(&self, wanted: &Self, kinship: Kinship) -> Result<Option<Ddl>, Error> {
         let (ours, theirs) = (&*self.schema, &*wanted.schema);
         let Kinship { partners, unknown, may_rekey } = kinship;
         let mut partners = partners.unwrap_or_else(|| ours.partners_by_name(theirs));
@@ -81,7 +77,7 @@ impl TableDef {
             .map(keeps_bytes)
             .eq(theirs.identifying().into_iter().map(Some));
         if kind(ours) != kind(theirs) || (rekeys && (!may_rekey || kind(ours) != (false, None))) {
-            return Err(Problem::conflict(format!(
+            return Err(Error::conflict(format!(
                 "{0} has the key {1}, and its source has {2}; delete the source and create \
                  it again, either with another `to`, or after DROP TABLE {0}, which discards the \
                  copy's history",
@@ -132,11 +128,11 @@ impl TableDef {
 impl Ddl {
     /// The `CREATE TABLE` of `definition`. It is read back from its text, so that its names are
     /// ones that SQL can spell.
-    pub fn create(definition: &TableDef, images: bool, limits: &Limits) -> Result<Self, Problem> {
+    pub fn create(definition: &TableDef, images: bool, limits: &Limits) -> Result<Self, Error> {
         let image_ttl = images.then_some(Images::DEFAULT_TTL);
         match parse(&TableDef { image_ttl, ..definition.clone() }.ddl(), limits)? {
             Statement::Ddl(ddl) if ddl.table() == definition.name => Ok(ddl),
-            _ => Err(Problem::invalid(format!("{:?} is not a table name", definition.name))),
+            _ => Err(Error::invalid(format!("{:?} is not a table name", definition.name))),
         }
     }
 
@@ -199,13 +195,13 @@ impl Schema {
     }
 
     /// As [`Self::encode_row`], for a row that is already whole: nothing is left to a generator.
-    pub fn encode_copied_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Problem> {
+    pub fn encode_copied_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Error> {
         let mut row = self.encode_row(json, limits)?;
         if self.generates() {
             let as_given = |_, given: Option<_>| Ok(given.unwrap_or("null").into());
-            row.json = self.complete_row(&row.json, limits, as_given)?;
+            row.json = self.complete_row::<Error>(&row.json, limits, as_given)?;
             if row.key.bytes.is_empty() {
-                return Err(Problem::invalid("it has no value for a column of its key"));
+                return Err(Error::invalid("it has no value for a column of its key"));
             }
         }
         Ok(row)

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use super::codec::whole_number;
 use super::types::Type;
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// What gives a column its value. It displays as its `GENERATED` clause.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -76,9 +76,9 @@ impl IdentityClause {
         ty: &Type,
         old: Option<&Identity>,
         series: u32,
-    ) -> Result<Identity, Problem> {
+    ) -> Result<Identity, Error> {
         if !matches!(ty, Type::Integer | Type::Long | Type::Number) {
-            return Err(Problem::invalid("an IDENTITY column is an INTEGER, a LONG or a NUMBER"));
+            return Err(Error::invalid("an IDENTITY column is an INTEGER, a LONG or a NUMBER"));
         }
         let mut identity = old.cloned().unwrap_or(Identity {
             mode: self.mode,
@@ -106,7 +106,7 @@ impl IdentityClause {
             old.series == identity.series && (old.increment > 0) != (identity.increment > 0)
         };
         if old.is_some_and(turns_back) {
-            return Err(Problem::invalid(
+            return Err(Error::invalid(
                 "this INCREMENT BY turns the sequence back over the values that it has given; say \
                  where it goes on with START WITH",
             ));
@@ -116,7 +116,7 @@ impl IdentityClause {
 }
 
 impl Identity {
-    fn check(&self, ty: &Type) -> Result<(), Problem> {
+    fn check(&self, ty: &Type) -> Result<(), Error> {
         let (whole, range) = (range_of(ty), self.range(ty));
         let (min, max) = (range.start(), range.end());
         let why = if self.increment == 0 {
@@ -130,7 +130,7 @@ impl Identity {
         } else {
             return Ok(());
         };
-        Err(Problem::invalid(why))
+        Err(Error::invalid(why))
     }
 
     /// The values that it can give to a column of type `ty`.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// The bounds on input. Anything past one is refused with `too_large`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -46,11 +46,11 @@ impl Limits {
     };
 
     /// Fails if one transaction may not have `count` rows or ops.
-    pub fn check_rows(&self, count: usize) -> Result<(), Problem> {
+    pub fn check_rows(&self, count: usize) -> Result<(), Error> {
         if count <= self.transaction_rows {
             return Ok(());
         }
-        Err(Problem::transaction_too_large(format!(
+        Err(Error::transaction_too_large(format!(
             "a transaction takes at most {} rows (limits.transaction_rows); send fewer at a time",
             self.transaction_rows
         )))

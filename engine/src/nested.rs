@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::sql::Step;
 use super::types::{Field, Fields, Type, fold};
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// A record's field that `ALTER TABLE` added. Fields have no ids, so this is what keeps an older
 /// row's value from coming back under a name that was dropped and added again. It is stored.
@@ -31,8 +31,8 @@ pub(super) fn folded_path(steps: &[Step], name: &str) -> Vec<String> {
 pub(super) fn edit_record(
     ty: &Type,
     steps: &[Step],
-    edit: impl FnOnce(&mut Vec<Field>) -> Result<(), Problem>,
-) -> Result<Type, Problem> {
+    edit: impl FnOnce(&mut Vec<Field>) -> Result<(), Error>,
+) -> Result<Type, Error> {
     let record = |list| Fields::new(list).map(|fields| Type::Record(Box::new(fields)));
     match (ty, steps) {
         (Type::Record(fields), []) => {
@@ -41,9 +41,9 @@ pub(super) fn edit_record(
             record(list)
         }
         (Type::Record(fields), [Step::Field(name), rest @ ..]) => {
-            let index = fields.find(name).ok_or_else(|| {
-                Problem::invalid(format!("there is no field {name:?} on the way"))
-            })?;
+            let index = fields
+                .find(name)
+                .ok_or_else(|| Error::invalid(format!("there is no field {name:?} on the way")))?;
             let mut list = fields.to_vec();
             list[index].ty = edit_record(&fields[index].ty, rest, edit)?;
             record(list)
@@ -54,7 +54,7 @@ pub(super) fn edit_record(
         (Type::Map(element), [Step::Values, rest @ ..]) => {
             Ok(Type::Map(Box::new(edit_record(element, rest, edit)?)))
         }
-        _ => Err(Problem::invalid(
+        _ => Err(Error::invalid(
             "the path does not lead to a RECORD; write .name to go into a RECORD, [] into an ARRAY \
              and .values() into a MAP",
         )),

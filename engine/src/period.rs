@@ -9,7 +9,7 @@ use super::Schema;
 use super::codec::time_part_bytes;
 use super::sql::PeriodClause;
 use super::types::{Fields, about, fold};
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// A table's application period.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,8 +49,8 @@ impl Period {
     }
 
     /// Checks `clause` against `columns`.
-    pub(super) fn new(clause: &PeriodClause, columns: &Fields) -> Result<Self, Problem> {
-        let refuse = |why: String| Problem::invalid(format!("the period {:?} {why}", clause.name));
+    pub(super) fn new(clause: &PeriodClause, columns: &Fields) -> Result<Self, Error> {
+        let refuse = |why: String| Error::invalid(format!("the period {:?} {why}", clause.name));
         if columns.find(&clause.name).is_some() {
             return Err(refuse("has the name of a column; give each a name of its own".into()));
         }
@@ -94,22 +94,22 @@ impl Schema {
     }
 
     /// The JSON of the start and of the end of `period` in the encoded `row`.
-    pub fn period_of<'a>(&self, period: &Period, row: &'a str) -> Result<[&'a str; 2], Problem> {
+    pub fn period_of<'a>(&self, period: &Period, row: &'a str) -> Result<[&'a str; 2], Error> {
         let values = self.column_values(row)?;
         Ok(period.columns.map(|column| values[column].unwrap_or("null")))
     }
 
     /// The least key in the series of `row`, which has `key`, that starts too late to overlap it.
-    pub fn key_after(&self, period: &Period, key: &[u8], row: &str) -> Result<Vec<u8>, Problem> {
+    pub fn key_after(&self, period: &Period, key: &[u8], row: &str) -> Result<Vec<u8>, Error> {
         let [_, end] = self.period_of(period, row)?;
         let end = self.key_part(period.columns[1], end).ok_or_else(|| {
-            Problem::invalid(format!("the period {} cannot end at {end}", period.name()))
+            Error::invalid(format!("the period {} cannot end at {end}", period.name()))
         })?;
         Ok([period.series(key), &end].concat())
     }
 
     /// Refuses the encoded `row` if its period is empty or reversed.
-    pub(super) fn check_period(&self, row: &str) -> Result<(), Problem> {
+    pub(super) fn check_period(&self, row: &str) -> Result<(), Error> {
         let Some(period) = &self.period else { return Ok(()) };
         let [from, to] = self.period_of(period, row)?;
         if from < to {
@@ -124,6 +124,6 @@ impl Schema {
             period.from_column(),
             period.to_column()
         );
-        Err(about(period.to_column(), Problem::invalid(detail)))
+        Err(about(period.to_column(), Error::invalid(detail)))
     }
 }

@@ -9,7 +9,8 @@ use super::nested::AddedField;
 use super::sql::PeriodClause;
 use super::stored::StoredSchema;
 use super::types::{Field, Fields, about};
-use erstwhile_schemas::{ColumnInfo, Problem};
+use crate::Error;
+use erstwhile_schemas::ColumnInfo;
 
 /// A table's columns and key at one version.
 ///
@@ -47,9 +48,9 @@ impl Schema {
         key_names: &[String],
         shard_len: usize,
         period: Option<&PeriodClause>,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         if key_names.is_empty() || shard_len > key_names.len() {
-            return Err(Problem::invalid("a table needs a PRIMARY KEY that holds its shard key"));
+            return Err(Error::invalid("a table needs a PRIMARY KEY that holds its shard key"));
         }
         let (ids, mut list): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         let declared = Fields::new(list.clone())?;
@@ -61,7 +62,7 @@ impl Schema {
         let mut key_places = vec![None; list.len()];
         for name in key_names {
             let refuse =
-                |why: &str| about(name, Problem::invalid(format!("key column {name:?} {why}")));
+                |why: &str| about(name, Error::invalid(format!("key column {name:?} {why}")));
             let index = declared
                 .find(name)
                 .ok_or_else(|| refuse("is not declared; add it to the table's columns"))?;

@@ -14,7 +14,8 @@ use super::lineage::Revision;
 use super::nested::AddedField;
 use super::types::Field;
 use super::{Generator, Schema, TableDef, Versioning, sql};
-use erstwhile_schemas::{Problem, Span};
+use crate::Error;
+use erstwhile_schemas::Span;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredTable {
@@ -176,14 +177,14 @@ impl From<Schema> for StoredSchema {
 }
 
 impl TryFrom<StoredSchema> for Schema {
-    type Error = Problem;
+    type Error = Error;
 
-    fn try_from(stored: StoredSchema) -> Result<Self, Problem> {
+    fn try_from(stored: StoredSchema) -> Result<Self, Error> {
         let name_of = |id: &u32| {
             let column = stored.columns.iter().find(|column| column.id == *id);
             column
                 .map(|column| column.name.clone())
-                .ok_or_else(|| Problem::invalid(format!("the stored schema has no column {id}")))
+                .ok_or_else(|| Error::invalid(format!("the stored schema has no column {id}")))
         };
         let key = stored.key.iter().map(name_of).collect::<Result<Vec<_>, _>>()?;
         let period = match stored.period {
@@ -212,9 +213,9 @@ impl TryFrom<StoredSchema> for Schema {
 }
 
 impl TryFrom<StoredColumn> for Field {
-    type Error = Problem;
+    type Error = Error;
 
-    fn try_from(stored: StoredColumn) -> Result<Self, Problem> {
+    fn try_from(stored: StoredColumn) -> Result<Self, Error> {
         let ty = sql::parse_type(&stored.sql_type)?;
         let generator = match stored.generator {
             Some(StoredGenerator::Identity { clause, series }) => {

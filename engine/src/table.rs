@@ -9,7 +9,8 @@ use super::sql::{Change, ColumnChange, Freeze, Images, Options};
 use super::stored::StoredTable;
 use super::types::{Field, Type, about, fold};
 use super::{Alteration, CreateTable, Limits, Period, Schema};
-use erstwhile_schemas::{Problem, Row, Span};
+use crate::Error;
+use erstwhile_schemas::{Row, Span};
 
 /// A table's definition.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -43,7 +44,7 @@ pub struct Versioning {
 
 impl TableDef {
     /// The table that `create` declares, which has no parent.
-    pub fn create(create: &CreateTable, limits: &Limits) -> Result<Self, Problem> {
+    pub fn create(create: &CreateTable, limits: &Limits) -> Result<Self, Error> {
         Self::create_under(None, create, limits)
     }
 
@@ -52,11 +53,11 @@ impl TableDef {
         parent: Option<&Self>,
         create: &CreateTable,
         limits: &Limits,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         let (mut name, mut shard_len, mut fields) = (create.name.clone(), create.shard_len, vec![]);
         if let Some(wanted) = Self::parent_of(&create.name) {
             let parent = parent.ok_or_else(|| {
-                Problem::not_found(format!("there is no table {wanted:?}; create it before {name}"))
+                Error::not_found(format!("there is no table {wanted:?}; create it before {name}"))
             })?;
             fields = parent.key_for_child(create)?;
             name.replace_range(..wanted.len(), &parent.name);
@@ -67,7 +68,7 @@ impl TableDef {
         let mut key: Vec<_> = key.cloned().collect();
         if let Some(period) = &create.period {
             if create.collection {
-                return Err(Problem::invalid(
+                return Err(Error::invalid(
                     "a JSON COLLECTION declares only its key, so it cannot have a period; keep the \
                      other fields in a JSON column instead",
                 ));
@@ -87,7 +88,7 @@ impl TableDef {
         {
             let name = &schema.columns[index].name;
             let detail = format!("a JSON COLLECTION declares only its key; leave out {name:?}");
-            return Err(about(name, Problem::invalid(detail)));
+            return Err(about(name, Error::invalid(detail)));
         }
         let mut table = Self {
             name,
@@ -115,10 +116,10 @@ impl TableDef {
     }
 
     /// The columns that `child` takes from this table. It names a row here, and generates none.
-    fn key_for_child(&self, child: &CreateTable) -> Result<Vec<Field>, Problem> {
+    fn key_for_child(&self, child: &CreateTable) -> Result<Vec<Field>, Error> {
         let schema = &self.schema;
         if child.shard_len > 0 {
-            return Err(Problem::invalid("a child table has its parent's shard key; remove SHARD"));
+            return Err(Error::invalid("a child table has its parent's shard key; remove SHARD"));
         }
         let is_ours =
             |name: &&String| schema.find(name).is_some_and(|at| schema.key_places[at].is_some());
@@ -127,14 +128,14 @@ impl TableDef {
             child.columns.iter().map(|column| &column.name).chain(&child.key).chain(bounds);
         if let Some(name) = names.find(is_ours) {
             let detail = format!("{name:?} comes from the key of {}; leave it out", self.name);
-            return Err(about(name, Problem::invalid(detail)));
+            return Err(about(name, Error::invalid(detail)));
         }
         let inherit = |&index: &usize| Field { generator: None, ..schema.columns[index].clone() };
         Ok(schema.key.iter().map(inherit).collect())
     }
 
     /// This table after `alteration`. It shares this one's schema unless the columns change.
-    pub fn alter(&self, alteration: &Alteration, limits: &Limits) -> Result<Self, Problem> {
+    pub fn alter(&self, alteration: &Alteration, limits: &Limits) -> Result<Self, Error> {
         let mut table = self.clone();
         match &alteration.0 {
             Change::Options(options) => table.set(*options),
@@ -157,9 +158,9 @@ impl TableDef {
         self.schema.collection || self.schema.columns.iter().any(|column| column.ty == Type::Json)
     }
 
-    fn freeze(&mut self, freeze: Freeze) -> Result<(), Problem> {
+    fn freeze(&mut self, freeze: Freeze) -> Result<(), Error> {
         if !freeze.force && !self.has_json() {
-            return Err(Problem::invalid(format!(
+            return Err(Error::invalid(format!(
                 "{} has no JSON column, so once frozen it has no place for new fields; add one, or \
                  end the clause with FORCE",
                 self.name
@@ -180,16 +181,16 @@ impl TableDef {
         }
     }
 
-    fn check_size(&self, limits: &Limits) -> Result<(), Problem> {
+    fn check_size(&self, limits: &Limits) -> Result<(), Error> {
         let count = self.schema.columns.len();
         if count > limits.columns {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "{} would have {count} columns, and limits.columns is {}",
                 self.name, limits.columns
             )));
         }
         if self.ddl().len() > limits.statement_bytes {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "the statement that recreates {} would be past limits.statement_bytes, {}",
                 self.name, limits.statement_bytes
             )));
@@ -279,9 +280,9 @@ impl TableDef {
 }
 
 /// Advances `counter`, and returns the value that it had.
-pub(super) fn take_next(counter: &mut u32) -> Result<u32, Problem> {
+pub(super) fn take_next(counter: &mut u32) -> Result<u32, Error> {
     let next = counter.checked_add(1).ok_or_else(|| {
-        Problem::too_large("this table cannot be altered again; copy it into a new one")
+        Error::too_large("this table cannot be altered again; copy it into a new one")
     })?;
     Ok(std::mem::replace(counter, next))
 }

@@ -5,7 +5,7 @@ use std::ops::Deref;
 
 use super::Generator;
 use super::codec::quote;
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// The type of a column, of a record's field, or of a container's elements. It displays as SQL.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -144,7 +144,7 @@ pub struct Fields {
 }
 
 impl Fields {
-    pub(super) fn new(list: Vec<Field>) -> Result<Self, Problem> {
+    pub(super) fn new(list: Vec<Field>) -> Result<Self, Error> {
         let mut by_name = HashMap::new();
         for (index, field) in list.iter().enumerate() {
             if by_name.insert(fold(&field.name), index).is_some() {
@@ -175,14 +175,14 @@ impl Deref for Fields {
     }
 }
 
-fn declared_twice(name: &str) -> Problem {
+fn declared_twice(name: &str) -> Error {
     let detail =
         format!("{name:?} is declared twice; names compare without case, so rename one of them");
-    about(name, Problem::invalid(detail))
+    about(name, Error::invalid(detail))
 }
 
 /// Blames the column or field `name`.
-pub(super) fn about(name: &str, mut problem: Problem) -> Problem {
-    problem.field = Some(name.into());
-    problem
+pub(super) fn about(name: &str, mut error: Error) -> Error {
+    error.field = Some(name.into());
+    error
 }

@@ -10,7 +10,8 @@ pub mod store;
 type Result<T, E = erstwhile_schemas::Problem> = std::result::Result<T, E>;
 
 /// A refusal blames the input, and says why.
-fn refused(problem: &erstwhile_schemas::Problem) {
+fn refused(error: &(impl Clone + Into<erstwhile_schemas::Problem>)) {
+    let problem = error.clone().into();
     assert!(matches!(problem.status, 400 | 413), "{problem:?}");
     assert!(!problem.detail.is_empty());
 }

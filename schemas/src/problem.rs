@@ -96,11 +96,6 @@ pub struct Problem {
     /// With `position_expired`, the earliest position that can be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub earliest_position: Option<u64>,
-    /// With `too_large`, whether the limit is on the whole transaction. It is not sent.
-    #[cfg(feature = "broker")]
-    #[doc(hidden)]
-    #[serde(skip)]
-    pub is_transaction_limit: bool,
 }
 
 impl Problem {
@@ -117,8 +112,6 @@ impl Problem {
             column: None,
             position: None,
             earliest_position: None,
-            #[cfg(feature = "broker")]
-            is_transaction_limit: false,
         }
     }
 }
@@ -142,11 +135,6 @@ impl Problem {
 
     pub fn too_large(detail: impl Into<String>) -> Self {
         Self::new(ErrorCode::TooLarge, detail)
-    }
-
-    #[cfg(feature = "broker")]
-    pub fn transaction_too_large(detail: impl Into<String>) -> Self {
-        Self { is_transaction_limit: true, ..Self::too_large(detail) }
     }
 
     #[cfg(feature = "broker")]

@@ -49,7 +49,7 @@ fn send(
 ) {
     let backup = match broker.store.backup() {
         Ok(backup) => backup,
-        Err(problem) => return drop(begin.send(Err(problem))),
+        Err(problem) => return drop(begin.send(Err(problem.into()))),
     };
     let (position, bytes) = (backup.manifest().position, backup.size_bytes());
     _ = begin.send(Ok(bytes));

@@ -61,7 +61,7 @@ impl Call {
 
     /// The table that the path names.
     pub fn table(&self) -> Result<Arc<Table>> {
-        self.broker.store.catalog().named(self.path(0)).cloned()
+        Ok(self.broker.store.catalog().named(self.path(0)).cloned()?)
     }
 
     pub fn query_all(&self, name: &str) -> Vec<String> {

@@ -12,7 +12,7 @@ use super::capacity::{FREE_WORK_BYTES, WORKSPACE_BYTES};
 use super::reply;
 use crate::Result;
 use crate::store::Catalog;
-use crate::writer::{Op, prepare_delete, prepare_ops, prepare_puts};
+use crate::writer::{self, Op, prepare_delete, prepare_ops, prepare_puts};
 
 /// Parsing a larger body would keep other requests waiting.
 const QUICK_BYTES: usize = 1 << 20;
@@ -23,13 +23,14 @@ fn parse<T>(bytes: usize, work: impl FnOnce() -> T) -> T {
     if bytes > QUICK_BYTES { tokio::task::block_in_place(work) } else { work() }
 }
 
-/// Commits what `prepare` makes, which gets its memory before it takes it.
+/// Commits what `prepare` makes, which gets its memory before it takes it. Its outer error is the
+/// request's, and its inner one the writer's.
 ///
 /// Defaults and nulls can make rows thousands of times the size of their body. So `prepare` is held
 /// to an allowance, and begins again with a larger one if it needs that.
 async fn commit(
     call: &Call,
-    prepare: impl Fn(&Catalog, &Limits) -> Result<Vec<Op>>,
+    prepare: impl Fn(&Catalog, &Limits) -> Result<writer::Result<Vec<Op>>>,
 ) -> Result<Response> {
     let (caller, full) = (parse(call.text().len(), || call.caller())?, call.broker.config.limits);
     let mut allowance = FREE_WORK_BYTES.max(call.text().len().saturating_mul(2));
@@ -46,8 +47,9 @@ async fn commit(
         };
         let outgrown = AtomicBool::new(false);
         let prepare = |catalog: &Catalog| {
-            parse(allowance / 2, || prepare(catalog, &limits)).inspect_err(|problem| {
-                outgrown.store(problem.is_transaction_limit && limits != full, Ordering::Relaxed);
+            parse(allowance / 2, || prepare(catalog, &limits))?.map_err(|error| {
+                outgrown.store(error.is_transaction_limit() && limits != full, Ordering::Relaxed);
+                Problem::from(error)
             })
         };
         match call.broker.writer.write(&caller, prepare).await {
@@ -59,19 +61,23 @@ async fn commit(
 
 pub async fn put(call: Call) -> Result<Response> {
     let (table, ttl) = (call.path(0), call.query("ttl")?);
-    commit(&call, |catalog, limits| prepare_puts(catalog.named(table)?, call.text(), ttl, limits))
-        .await
+    commit(&call, |catalog, limits| {
+        Ok(prepare_puts(catalog.named(table)?, call.text(), ttl, limits))
+    })
+    .await
 }
 
 pub async fn delete(call: Call) -> Result<Response> {
     let key = call.query_all("key");
-    commit(&call, |catalog, limits| prepare_delete(catalog.named(call.path(0))?, &key, limits))
+    commit(&call, |catalog, limits| Ok(prepare_delete(catalog.named(call.path(0))?, &key, limits)))
         .await
 }
 
 pub async fn write(call: Call) -> Result<Response> {
-    commit(&call, |catalog, limits| prepare_ops(catalog, &call.json::<WriteRequest>()?.ops, limits))
-        .await
+    commit(&call, |catalog, limits| {
+        Ok(prepare_ops(catalog, &call.json::<WriteRequest>()?.ops, limits))
+    })
+    .await
 }
 
 pub async fn get(call: Call) -> Result<Response> {

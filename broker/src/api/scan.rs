@@ -72,7 +72,7 @@ impl Scan {
             let turn = self.outbox.room(true).await?;
             let (table, from, settled) = (self.table, from.clone(), self.broker.store.head().time);
             let Page { rows, next } =
-                self.broker.blocking(move |broker| broker.store.page(table, &from)).await?;
+                self.broker.blocking(move |broker| Ok(broker.store.page(table, &from)?)).await?;
             let expired_by =
                 |row: &RowRecord, time: Time| row.expires_at.is_some_and(|at| at <= time);
             if !rows.iter().any(|row| expired_by(row, now) && !expired_by(row, settled)) {

@@ -34,7 +34,7 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
     // Not tracked: shutdown cuts a compaction short rather than wait for it.
     tokio::spawn(repeat(broker.clone(), "free disk space", RECLAIM_EVERY, move |broker| {
         let reclaimer = reclaimer.clone();
-        async move { broker.blocking(move |broker| reclaimer.lock().run(&broker.store)).await }
+        async move { broker.blocking(move |broker| Ok(reclaimer.lock().run(&broker.store)?)).await }
     }));
     tokio::spawn(repeat(broker.clone(), "prune history", RECLAIM_EVERY, prune_history));
 }
@@ -43,7 +43,7 @@ pub async fn prune_history(broker: Arc<Broker>) -> Result<()> {
     if broker.store.history_awaits_time() {
         broker.writer.pass_time().await?;
     }
-    broker.blocking(|broker| broker.store.free_history()).await
+    broker.blocking(|broker| Ok(broker.store.free_history()?)).await
 }
 
 pub fn save_progress_and_trim(broker: &Broker) -> Result<()> {

@@ -77,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     if args.json { output.json(&json) } else { output.line(&line) }
 }
 
-fn pause_sources(store: &Store) -> crate::Result<()> {
+fn pause_sources(store: &Store) -> crate::store::Result<()> {
     store.sources()?.into_iter().try_for_each(|mut source| {
         source.paused = true;
         store.save_source(&source)

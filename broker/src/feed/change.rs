@@ -75,8 +75,9 @@ impl Change<'_> {
     ) -> Result<(), E> {
         let Some(columns) = self.columns else { return take(Item::Change(self)) };
         let schema = self.table.schema_at(self.row.schema_version).unwrap_or(self.table.schema());
-        let project =
-            |row: Option<&[u8]>| row.map(|row| schema.project(text(row)?, columns)).transpose();
+        let project = |row: Option<&[u8]>| {
+            row.map(|row| schema.project(text(row)?, columns).map_err(Problem::from)).transpose()
+        };
         let (before, after) = (project(self.before)?, project(self.row.after)?);
         let row = RowChange { after: after.as_ref().map(String::as_bytes), ..self.row };
         take(Item::Change(Change { before: before.as_ref().map(String::as_bytes), row, ..self }))

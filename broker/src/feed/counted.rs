@@ -62,7 +62,7 @@ impl Counted {
                 continue;
             }
             if sieve.passes(&row, block.header.committed_at, |expiry| {
-                images.get(position, row.table, expiry)
+                Ok(images.get(position, row.table, expiry)?)
             })? {
                 self.tx.size += 1;
                 if position < from {

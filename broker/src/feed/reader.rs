@@ -98,7 +98,8 @@ impl Reader {
         through: u64,
         mut take: impl FnMut(Item<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
-        let (blocks, catalog) = (store.blocks(self.next, through, READ_BYTES)?, store.catalog());
+        let (blocks, catalog) =
+            (store.blocks(self.next, through, READ_BYTES).map_err(Problem::from)?, store.catalog());
         let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.bindings);
         let mut image_bytes = 0;
         for (index, block) in blocks.iter().enumerate() {
@@ -110,7 +111,7 @@ impl Reader {
             }
             let mut images = ImageReader::new(store, block);
             for entry in block.entries() {
-                let (position, entry) = entry?;
+                let (position, entry) = entry.map_err(Problem::from)?;
                 if position < self.next {
                     continue;
                 }
@@ -125,7 +126,7 @@ impl Reader {
                     (Some(table), Entry::Row(row)) if is_new && self.counted.is_event(position) => {
                         let (before_state, before) =
                             sieve.image(table, &row, position, &header, |expiry| {
-                                images.get(position, table.id, expiry)
+                                Ok(images.get(position, table.id, expiry)?)
                             })?;
                         image_bytes += before.map_or(0, <[u8]>::len);
                         let change = Change {
@@ -180,7 +181,7 @@ impl Reader {
         for block in &blocks {
             let (header, mut images) = (block.header, ImageReader::new(store, block));
             for entry in block.entries() {
-                let (position, entry) = entry?;
+                let (position, entry) = entry.map_err(Problem::from)?;
                 if position < self.next {
                     continue;
                 }
@@ -190,7 +191,7 @@ impl Reader {
                     }
                     (Some(table), Entry::Row(row)) => {
                         if sieve.passes(&row, header.committed_at, |expiry| {
-                            images.get(position, table.id, expiry)
+                            Ok(images.get(position, table.id, expiry)?)
                         })? {
                             let unexpired = |expiry| Ok((!store.has_passed(expiry)?).then_some(()));
                             sieve.image(table, &row, position, &header, unexpired)?;

@@ -128,7 +128,7 @@ pub fn check_tables(catalog: &Catalog, names: &[String], images: ImageMode) -> R
     } else if names.is_empty() || names.iter().any(|name| name == "*") {
         return Err(Problem::invalid("`tables` must name at least one table, or be \"*\" alone"));
     } else {
-        names.iter().map(|name| catalog.named(name)).collect::<Result<_>>()?
+        names.iter().map(|name| catalog.named(name)).collect::<Result<_, _>>()?
     };
     let mut seen = std::collections::BTreeSet::new();
     tables.retain(|table| seen.insert(table.id));

@@ -17,7 +17,7 @@ pub(super) fn read<E: From<Problem>>(
     place: &mut RowPlace,
     take: &mut impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<bool, E> {
-    let snapshot = store.snapshot(position, selection.leases)?;
+    let snapshot = store.snapshot(position, selection.leases).map_err(Problem::from)?;
     let catalog = store.catalog();
     let mut sieve = Sieve::new(&catalog, selection, bindings);
     let before_state = match selection.images {
@@ -30,9 +30,9 @@ pub(super) fn read<E: From<Problem>>(
         table.id >= first && table.dropped_at.is_none() && selection.includes(table)
     }) {
         *place = (*place).max(RowPlace { table: table.id, rows: 0 });
-        let page = snapshot.page(table, place.rows)?;
+        let page = snapshot.page(table, place.rows).map_err(Problem::from)?;
         for record in &page {
-            let key = table.schema().key_of(&record.json)?;
+            let key = table.schema().key_of(&record.json).map_err(Problem::from)?;
             let row = RowChange {
                 table: table.id,
                 op: Op::Snapshot,

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use erstwhile_engine::Carried;
-use erstwhile_schemas::{Cause, ErrorCode, Problem};
+use erstwhile_schemas::{Cause, Problem};
 
 use super::commit::{Committer, TxInfo};
 use super::destination::Aside;
@@ -131,7 +131,7 @@ impl Applier<'_, '_> {
                 row.upgrade(table)?;
                 let is_sure = row.unknown_columns().is_empty() && row.review.waiting == 0;
                 match is_sure && row.written().0 < version {
-                    true => self.transaction.restate(table, row),
+                    true => Ok(self.transaction.restate(table, row)?),
                     false => Ok(()),
                 }
             }
@@ -143,14 +143,14 @@ impl Applier<'_, '_> {
     }
 
     fn delete(&mut self, index: RowIndex, cause: Option<Cause>) -> Result<()> {
-        self.transaction.delete_for(&mut self.group.rows, index, self.table, cause)
+        Ok(self.transaction.delete_for(&mut self.group.rows, index, self.table, cause)?)
     }
 
     /// A row of an earlier schema version, in the current one.
     fn carry(&self, version: u32, json: &str) -> Result<Carried> {
         let schema = self.table.schema();
         match self.table.schema_at(version) {
-            Some(earlier) if earlier.version < schema.version => schema.carry(json, earlier),
+            Some(earlier) if earlier.version < schema.version => Ok(schema.carry(json, earlier)?),
             Some(_) => Ok(Carried { json: json.to_owned(), unknown: Vec::new() }),
             None => Err(Problem::unavailable("a source's row is newer than its table")),
         }
@@ -246,11 +246,11 @@ impl Applier<'_, '_> {
         }
         match table.schema().keep_values(&json, &old.json, &put.keep, limits) {
             // The comparison meets the row too, and fails the table.
-            Err(problem) if problem.code == ErrorCode::TooLarge => {
+            Err(error) if error.kind == erstwhile_engine::ErrorKind::TooLarge => {
                 self.is_stale = true;
                 Ok(None)
             }
-            outcome => outcome.map(Some),
+            outcome => Ok(outcome.map(Some)?),
         }
     }
 

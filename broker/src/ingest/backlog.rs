@@ -110,7 +110,7 @@ impl Ingest {
         backlog.bytes += MIN_ITEM_BYTES.max(json.get().len() as u64);
         if backlog.bytes <= most_bytes {
             self.destination.check_space(json.get().len())?;
-            return self.destination.store.spool(spool, number, json.get().as_bytes());
+            return Ok(self.destination.store.spool(spool, number, json.get().as_bytes())?);
         }
         // What is on disk stays until this is synced.
         let record = self.edit(id);
@@ -132,8 +132,8 @@ impl Ingest {
 
     fn read_item(&self, id: CopyId, number: u64) -> Result<Item> {
         let bytes = self.destination.store.spooled(self.backlog_spool(id)?, number, 0)?;
-        serde_json::from_slice(&bytes)
-            .map_err(|error| damaged(format_args!("a waiting change has {error}")))
+        Ok(serde_json::from_slice(&bytes)
+            .map_err(|error| damaged(format_args!("a waiting change has {error}")))?)
     }
 
     /// Applies some of the transactions that wait.

@@ -44,7 +44,7 @@ impl TableCopy {
             let bytes =
                 destination.store.spooled(Aside::Seen.of(destination.source, table), number, 0)?;
             let (versions, []) = bytes.as_chunks() else {
-                return Err(damaged("a comparison's record is cut short"));
+                return Err(damaged("a comparison's record is cut short").into());
             };
             self.seen.extend(versions.iter().copied().map(u64::from_be_bytes));
         }

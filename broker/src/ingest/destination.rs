@@ -49,7 +49,7 @@ impl Destination {
             self.clear_aside(table.id, &Aside::ALL)?;
         }
         self.deliver(Delivery::Forget).await?;
-        self.store.clear_staging(self.source)
+        Ok(self.store.clear_staging(self.source)?)
     }
 
     pub(super) fn owns(&self, table: &Table) -> bool {
@@ -82,7 +82,7 @@ impl Destination {
         while self.state().applying.is_some() {
             self.deliver(Delivery::NextPart).await?;
         }
-        self.store.clear_staging(self.source)
+        Ok(self.store.clear_staging(self.source)?)
     }
 
     /// Applies each whole, unless the rows that it replaces take it past the limit.
@@ -120,10 +120,10 @@ impl Destination {
 
     /// Refuses to set `bytes` aside on a disk that is nearly full.
     pub(super) fn check_space(&self, bytes: usize) -> Result<()> {
-        check_space(self.store.free_bytes().unwrap_or(u64::MAX), bytes, self.min_free_bytes)
+        Ok(check_space(self.store.free_bytes().unwrap_or(u64::MAX), bytes, self.min_free_bytes)?)
     }
 
     pub(super) fn clear_aside(&self, table: TableId, kinds: &[Aside]) -> Result<()> {
-        kinds.iter().try_for_each(|kind| self.store.clear_spool(kind.of(self.source, table)))
+        Ok(kinds.iter().try_for_each(|kind| self.store.clear_spool(kind.of(self.source, table)))?)
     }
 }

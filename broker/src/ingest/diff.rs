@@ -198,7 +198,7 @@ impl TableDiff<'_> {
         if self.can_match {
             let keys = self.waiting.iter().map(|(row, _)| RowKey::new(table.id, &row.key.bytes));
             let keys: Vec<_> = keys.collect();
-            ours = destination.store.stored_rows(&keys).collect::<Result<_>>()?;
+            ours = destination.store.stored_rows(&keys).collect::<Result<_, _>>()?;
         }
         let our_bytes: usize = ours.iter().flatten().map(|row| row.json.len()).sum();
         let fitting = LOOKUP_BYTES / (our_bytes / self.waiting.len().max(1) + 1);

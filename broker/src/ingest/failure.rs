@@ -45,3 +45,21 @@ impl From<Problem> for Failure {
         }
     }
 }
+
+impl From<erstwhile_engine::Error> for Failure {
+    fn from(error: erstwhile_engine::Error) -> Self {
+        Problem::from(error).into()
+    }
+}
+
+impl From<crate::store::Error> for Failure {
+    fn from(error: crate::store::Error) -> Self {
+        Problem::from(error).into()
+    }
+}
+
+impl From<crate::writer::Error> for Failure {
+    fn from(error: crate::writer::Error) -> Self {
+        Problem::from(error).into()
+    }
+}

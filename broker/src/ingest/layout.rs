@@ -238,7 +238,7 @@ impl Layout {
 
     pub fn key(&self, schema: &Schema, cells: Cells<'_>, limits: &Limits) -> Result<RowKey> {
         let values = self.key.iter().map(|&place| cells.cell(place).json().unwrap_or("null"));
-        schema.key_from_values(values, limits)
+        Ok(schema.key_from_values(values, limits)?)
     }
 
     /// The key in words, even if it cannot be stored.

@@ -97,7 +97,7 @@ impl Stage {
     }
 
     pub fn read(&self, number: u64) -> Result<Vec<u8>> {
-        self.destination.store.staged(self.destination.source, number)
+        Ok(self.destination.store.staged(self.destination.source, number)?)
     }
 
     /// Applies it in parts. It has at least one change.
@@ -115,7 +115,7 @@ impl Stage {
 
     fn write(&self, number: u64, bytes: &[u8]) -> Result<()> {
         self.destination.check_space(bytes.len())?;
-        self.destination.store.stage(self.destination.source, number, bytes)
+        Ok(self.destination.store.stage(self.destination.source, number, bytes)?)
     }
 }
 

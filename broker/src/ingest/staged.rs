@@ -112,7 +112,7 @@ impl<'a> StagedChange<'a> {
             from.0.first()?;
             let Some(change) = Self::decode(&mut from) else {
                 from.0 = &[];
-                return Some(Err(damaged("a staged change cannot be decoded")));
+                return Some(Err(damaged("a staged change cannot be decoded").into()));
             };
             Some(Ok((change, bytes.len() - from.0.len())))
         })

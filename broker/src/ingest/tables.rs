@@ -95,7 +95,7 @@ impl Ingest {
                 TableDef::plain(&wanted.source_columns(), &wanted.key_names(), &limits);
             let owned = match definition {
                 Ok(definition) => self.own(id, &definition).await?,
-                Err(problem) => Err(problem),
+                Err(problem) => Err(problem.into()),
             };
             if let Err(problem) = owned {
                 self.cannot_hold(id, problem);

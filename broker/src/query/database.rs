@@ -48,7 +48,7 @@ impl Database {
         loop {
             let (table, key) = (table.clone(), key.to_vec());
             let complete_through = self.store.head().time;
-            let row = blocking(self, move |db| db.store.row(&table, &key)).await?;
+            let row = blocking(self, move |db| Ok(db.store.row(&table, &key)?)).await?;
             match row.as_ref().and_then(|row| row.expires_at) {
                 Some(expiry) if expiry <= complete_through => return Ok(None),
                 Some(expiry) if expiry <= self.store.clock.now() => self.writer.pass_time().await?,

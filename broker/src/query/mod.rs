@@ -133,7 +133,7 @@ async fn run_write(
         && dml.has_output()
         && let Some(key) = caller.idempotency.clone()
     {
-        returned = blocking(db, move |db| db.store.returned_rows(&key)).await?;
+        returned = blocking(db, move |db| Ok(db.store.returned_rows(&key)?)).await?;
     }
     // Both were written as an array of objects.
     Ok((commit, returned.and_then(|json| serde_json::from_str(&json).ok())))

@@ -111,7 +111,7 @@ pub fn read(
         page.add_delete(&last)?;
     }
     let ended_by = token.map(|token| token.before).or(last.ended_at);
-    store.visit_versions(history, &key, ended_by, |version| page.take(version))?;
+    store.visit_versions::<Problem>(history, &key, ended_by, |version| page.take(version))?;
     let before;
     (reply.changes, before) = page.finish()?;
     reply.next_page = before.map(|before| PageToken { table: table.id, row: id, before }.encode());
@@ -144,8 +144,10 @@ fn key_json(history: &History, key: &VersionKey, row: &RowRecord) -> Result<Stri
     let generation = history.generations().iter().find(|it| it.series == key.series);
     let schema = generation.map_or(history.table.schema(), |generation| &generation.schema);
     // A key that has since been narrowed to INTEGER may no longer hold it.
-    let key = schema.key_of(&history.recall(row, schema)?);
-    Ok(key.or_else(|_| history.schema_of(row)?.key_of(&row.json))?.json)
+    match schema.key_of(&history.recall(row, schema)?) {
+        Ok(key) => Ok(key.json),
+        Err(_) => Ok(history.schema_of(row)?.key_of(&row.json)?.json),
+    }
 }
 
 /// As [`find`], for the row that `token` is of.

@@ -144,5 +144,5 @@ fn take(plan: &Plan, row: &Candidate<'_>, matched: &mut u64, text: &mut String) 
     if *matched - plan.offset > 1 {
         text.push(',');
     }
-    plan.write_output(row, text)
+    Ok(plan.write_output(row, text)?)
 }

@@ -81,12 +81,17 @@ impl Versions {
     ) -> Result<bool> {
         let (history, mut goes_on) = (&self.history, true);
         while goes_on && let Some(part) = self.rest.pop() {
-            let left =
-                store.scan_versions(history, self.window, part, deadline, |row, start, end| {
+            let left = store.scan_versions::<Problem>(
+                history,
+                self.window,
+                part,
+                deadline,
+                |row, start, end| {
                     let recalled = plan.recall(&row.json, history.schema_of(row)?)?;
                     goes_on = visit(&plan.version(&recalled, &row.row_id).during(start, end))?;
                     Ok(goes_on)
-                })?;
+                },
+            )?;
             self.rest.extend(left);
             goes_on &= Instant::now() < deadline;
         }

@@ -244,7 +244,7 @@ impl Sources {
             save(&sources, &source, |record| record.failure = Some(halfway)).await?;
             sources.destination(&source).release().await?;
             let name = source.name.clone();
-            sources.blocking(move |store| store.delete_source(&name)).await?;
+            sources.blocking(move |store| Ok(store.delete_source(&name)?)).await?;
             runner.is_deleted = true;
             sources.by_name.write().remove(&source.name);
             tracing::info!(source = source.name, warning, "deleted a source");
@@ -345,7 +345,7 @@ async fn create(
     wanted: SourceSettings,
 ) -> Result<(Arc<Source>, bool)> {
     sources.check_room(&name, &wanted)?;
-    let id = sources.blocking(Store::new_generation).await?;
+    let id = sources.blocking(|store| Ok(store.new_generation()?)).await?;
     let source = Arc::new(Source::new(SourceRecord::new(name, id, wanted.clone())));
     Visit::Check.make(sources, &source, wanted.clone()).await?;
 

@@ -15,8 +15,7 @@ use super::block::{Block, BlockBuilder};
 use super::database::{Family, View};
 use super::keys::{Key, RowKey};
 use super::ledger::{Slot, SlotId};
-use super::{DueRow, IdempotencyKey, Mark, RowRecord, SourceId, SourceState, Store, Table};
-use crate::Result;
+use super::{DueRow, IdempotencyKey, Mark, Result, RowRecord, SourceId, SourceState, Store, Table};
 
 pub struct Batch<'a> {
     pub(super) store: &'a Store,

@@ -7,10 +7,9 @@ use std::net::IpAddr;
 
 use erstwhile_schemas::{Span, Time};
 
-use super::TableId;
 use super::codec::{Decoder, Encode, VERSION, damaged};
 use super::entry::Entry;
-use crate::Result;
+use super::{Result, TableId};
 
 /// A block is closed once its entries or its images reach this size.
 const BLOCK_BYTES: usize = 64 << 10;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use erstwhile_engine::{CreateTable, Limits, Schema, TableDef};
-use erstwhile_schemas::{Problem, Time};
+use erstwhile_schemas::Time;
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
@@ -16,8 +16,7 @@ use super::database::Database;
 use super::history::{SchemaChange, Tracking};
 use super::keys::Key;
 use super::sequences::Sequences;
-use super::{HistoryMode, Owner};
-use crate::Result;
+use super::{Error, HistoryMode, Owner, Result};
 
 pub type TableId = u32;
 
@@ -149,7 +148,7 @@ impl Catalog {
     /// The table that `create` declares, under its parent if it names one.
     pub fn define(&self, create: &CreateTable, limits: &Limits) -> Result<TableDef> {
         let parent = TableDef::parent_of(&create.name).and_then(|name| self.find(name));
-        TableDef::create_under(parent.map(|parent| &parent.definition), create, limits)
+        Ok(TableDef::create_under(parent.map(|parent| &parent.definition), create, limits)?)
     }
 
     /// The tables that exist, in order of name.
@@ -169,7 +168,7 @@ impl Catalog {
     pub fn named(&self, name: &str) -> Result<&Arc<Table>> {
         self.find(name).ok_or_else(|| {
             let name: String = name.chars().take(128).collect();
-            Problem::not_found(format!("there is no table {name:?}; SHOW TABLES lists them"))
+            Error::NoSuchTable(format!("there is no table {name:?}; SHOW TABLES lists them"))
         })
     }
 

@@ -1,16 +1,16 @@
 //! The building blocks of stored values. Every value begins with its version.
 
-use erstwhile_schemas::{Cause, Problem, Time};
+use erstwhile_schemas::{Cause, Time};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::Result;
+use super::{Error, Result};
 
 /// The version of every kind of value that this release writes.
 pub const VERSION: u8 = 1;
 
-pub fn damaged(what: impl std::fmt::Display) -> Problem {
-    Problem::unavailable(format!("the store is damaged: {what}; restore it from a backup"))
+pub fn damaged(what: impl std::fmt::Display) -> Error {
+    Error::Damaged(format!("the store is damaged: {what}; restore it from a backup"))
 }
 
 /// Appends to a value. Fixed-width numbers are big-endian, and varints are LEB128.
@@ -123,7 +123,7 @@ pub fn cause_of(code: u8) -> Option<Cause> {
 pub fn to_json(record: &impl Serialize) -> Result<Vec<u8>> {
     let mut value = vec![VERSION];
     serde_json::to_writer(&mut value, record)
-        .map_err(|error| Problem::unavailable(format!("cannot encode a record: {error}")))?;
+        .map_err(|error| Error::EncodingFailed(format!("cannot encode a record: {error}")))?;
     Ok(value)
 }
 

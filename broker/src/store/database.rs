@@ -11,7 +11,6 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use erstwhile_schemas::{ErrorCode, Problem};
 use parking_lot::Mutex;
 use rocksdb::{
     BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
@@ -22,8 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::history::Cuts;
 use super::keys::Key;
-use super::{codec, options};
-use crate::Result;
+use super::{Error, Result, codec, options};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -101,8 +99,8 @@ pub struct Database {
     failed: CancellationToken,
 }
 
-pub fn read_error(error: rocksdb::Error) -> Problem {
-    Problem::unavailable(format!("cannot read the store: {error}"))
+pub fn read_error(error: rocksdb::Error) -> Error {
+    Error::ReadFailed(format!("cannot read the store: {error}"))
 }
 
 impl Database {
@@ -272,7 +270,7 @@ impl Database {
 
     pub fn write_unsynced(&self, batch: WriteBatch) -> Result<()> {
         if let Some(reason) = self.failure() {
-            return Err(Problem::unavailable(format!("the broker is stopping: {reason}")));
+            return Err(Error::Stopping(format!("the broker is stopping: {reason}")));
         }
         self.db.write(batch).map_err(|error| self.outcome_unknown(error))
     }
@@ -286,11 +284,11 @@ impl Database {
         }
     }
 
-    fn outcome_unknown(&self, cause: impl std::fmt::Display) -> Problem {
+    fn outcome_unknown(&self, cause: impl std::fmt::Display) -> Error {
         self.fail(format!("a write to the store failed: {cause}"));
         let reason = self.failure().unwrap_or_default();
         let advice = "once the broker is back, repeat it with its idempotency key";
-        Problem::new(ErrorCode::OutcomeUnknown, format!("{reason}; {advice}"))
+        Error::WriteFailed(format!("{reason}; {advice}"))
     }
 
     pub fn view(&self) -> View {
@@ -364,6 +362,6 @@ fn reads_in(view: Option<&View>) -> ReadOptions {
     options
 }
 
-fn reclaim_error(error: rocksdb::Error) -> Problem {
-    Problem::unavailable(format!("cannot free disk space: {error}"))
+fn reclaim_error(error: rocksdb::Error) -> Error {
+    Error::UpkeepFailed(format!("cannot free disk space: {error}"))
 }

@@ -12,8 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::database::Database;
 use super::keys::Key;
-use super::{Mark, Store};
-use crate::Result;
+use super::{Mark, Result, Store};
 
 /// The bits of an epoch that a restore draws anew. The others stay those of the store's id.
 const DRAWN: u64 = 0xffff_ffff;

@@ -182,7 +182,10 @@ fn a_store_of_format_1_opens_whole() {
     assert_eq!((&events[6]["cause"], &events[6]["before"]["id"]), (&json!("ttl"), &json!(4)));
     assert_eq!(test.row("bag", -3).unwrap().json, r#"{"id":-3,"tag":"old","gate":7}"#);
     assert_eq!(store.image_bytes(2), 83);
-    assert_eq!(store.catalog().named("Gone").err().unwrap().code, ErrorCode::NotFound);
+    assert_eq!(
+        Problem::from(store.catalog().named("Gone").err().unwrap()).code,
+        ErrorCode::NotFound
+    );
 
     let repeat = test.runtime.block_on(test.write_as(&caller(), second_write())).unwrap();
     assert_eq!((repeat.position, repeat.changes), (9, 2));

@@ -1,11 +1,10 @@
 //! The replies to writes that carried an idempotency key.
 
-use erstwhile_schemas::{Commit, Problem, Span, Time};
+use erstwhile_schemas::{Commit, Span, Time};
 
-use super::Store;
 use super::codec::{Decoder, Encode, VERSION, damaged};
 use super::keys::Key;
-use crate::Result;
+use super::{Error, Result, Store};
 
 const KEPT_FOR: Span = Span::from_seconds(86_400);
 
@@ -34,7 +33,7 @@ impl IdempotencyKey {
         if digest == self.digest {
             return Ok(());
         }
-        Err(Problem::conflict(format!(
+        Err(Error::KeyReused(format!(
             "the idempotency key {:?} was used for a different request in the last 24 hours; \
              give each write a key of its own",
             self.key

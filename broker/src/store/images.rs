@@ -9,8 +9,7 @@ use erstwhile_schemas::Time;
 use super::block::Block;
 use super::codec::{Decoder, damaged};
 use super::keys::Key;
-use super::{Store, TableId};
-use crate::Result;
+use super::{Result, Store, TableId};
 
 /// Finds the images of one block. Positions must be asked for in order.
 pub struct ImageReader<'a> {

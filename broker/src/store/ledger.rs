@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use erstwhile_schemas::{Span, Time};
 use serde::{Deserialize, Serialize};
 
-use super::TableId;
 use super::codec::{Decoder, damaged, from_json};
 use super::database::Database;
 use super::keys::Key;
-use crate::Result;
+use super::{Result, TableId};
 
 const SLOTS_PER_TTL: u64 = 4096;
 

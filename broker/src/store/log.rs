@@ -7,14 +7,13 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use erstwhile_schemas::{ErrorCode, Problem, Time};
+use erstwhile_schemas::Time;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
 use super::block::{Block, Header};
 use super::codec::damaged;
 use super::keys::Key;
-use crate::Result;
+use super::{Error, Result, Store};
 
 /// The end of the log, or of the part of it that has been trimmed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,20 +69,16 @@ impl Store {
         if position > self.db.trimmed_position.get() {
             return Ok(());
         }
-        Err(self.position_expired(format_args!("position {position}")).at_position(position))
+        Err(self.position_expired(Some(position), format_args!("position {position}")))
     }
 
-    fn position_expired(&self, what: std::fmt::Arguments<'_>) -> Problem {
+    fn position_expired(&self, position: Option<u64>, what: std::fmt::Arguments<'_>) -> Error {
         let earliest = self.db.trimmed_position.get() + 1;
-        let mut problem = Problem::new(
-            ErrorCode::PositionExpired,
-            format!(
-                "{what} is no longer in the log, whose earliest position is {earliest}; start \
-                 from or seek to `earliest` to go on without the changes between"
-            ),
+        let detail = format!(
+            "{what} is no longer in the log, whose earliest position is {earliest}; start \
+             from or seek to `earliest` to go on without the changes between"
         );
-        problem.earliest_position = Some(earliest);
-        problem
+        Error::PositionExpired { detail, position, earliest }
     }
 
     /// Whether reading from `position` needs no disk.
@@ -135,7 +130,7 @@ impl Store {
         let _no_trim = self.trimming.lock();
         let floor = self.floor();
         if floor.position > 0 && time <= floor.time {
-            return Err(self.position_expired(format_args!("the time {time}")));
+            return Err(self.position_expired(None, format_args!("the time {time}")));
         }
         self.search(floor, self.head(), |header| header.committed_at < time)
     }

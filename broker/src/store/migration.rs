@@ -13,8 +13,7 @@ use super::codec::from_json;
 use super::database::Database;
 use super::folder::FORMAT;
 use super::keys::Key;
-use super::{Catalog, Mark, SourceRecord, SubscriptionRecord, Table};
-use crate::Result;
+use super::{Catalog, Mark, Result, SourceRecord, SubscriptionRecord, Table};
 
 pub(super) fn run(db: &Database, catalog: &Catalog) -> Result<()> {
     if db.get_json::<u32>(Key::Format)?.is_some() {

@@ -14,6 +14,7 @@ mod codec;
 mod database;
 mod entry;
 mod epochs;
+mod error;
 mod folder;
 #[cfg(test)]
 mod format_test;
@@ -54,6 +55,7 @@ pub use self::codec::{Decoder, Encode, damaged};
 use self::database::{Database, Family};
 pub use self::entry::{Entry, RowChange};
 pub use self::epochs::Epochs;
+pub use self::error::{Error, Result};
 use self::folder::Folder;
 use self::history::Pruning;
 pub use self::history::{
@@ -79,7 +81,6 @@ pub use self::sources::{ResumeRequest, SourceRecord};
 pub use self::staging::Spool;
 pub use self::subscriptions::{KafkaRecord, KeySpellings, SchemaVersions, SubscriptionRecord};
 pub use self::view::RowView;
-use crate::Result;
 use crate::clock::{Clock, TimeSource};
 
 pub struct Store {

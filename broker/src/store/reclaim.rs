@@ -10,8 +10,7 @@ use erstwhile_schemas::{Span, Time};
 use rocksdb::WriteBatch;
 
 use super::keys::Key;
-use super::{Store, TableId};
-use crate::Result;
+use super::{Result, Store, TableId};
 
 const WORTH_A_REWRITE_BYTES: u64 = 1 << 20;
 /// Images that expire within this time of each other are freed together.

@@ -8,8 +8,7 @@ use erstwhile_schemas::Time;
 use super::codec::{Decoder, Encode, VERSION, damaged};
 use super::database::Family;
 use super::keys::{Key, RowKey};
-use super::{Stamp, Store, Table};
-use crate::Result;
+use super::{Result, Stamp, Store, Table};
 
 /// Names a row for its whole life: where, and at which position, it was inserted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,8 +1,7 @@
 //! Reads a table in key order, a page at a time. Nothing is held between pages.
 
 use super::keys::Key;
-use super::{RowRecord, Store, TableId};
-use crate::Result;
+use super::{Result, RowRecord, Store, TableId};
 
 /// A page ends with the row that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;

@@ -9,11 +9,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use parking_lot::Mutex;
 use rocksdb::WriteBatch;
 
-use super::TableId;
 use super::codec::{Decoder, damaged, from_json};
 use super::database::Database;
 use super::keys::Key;
-use crate::Result;
+use super::{Result, TableId};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SequenceId {

@@ -11,13 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use erstwhile_schemas::{ErrorCode, Problem, Span, Time};
+use erstwhile_schemas::{Span, Time};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::database::{Database, Family};
 use super::keys::Key;
-use super::{Catalog, Mark, RowPlace, RowRecord, Store, Table};
-use crate::Result;
+use super::{Catalog, Error, Mark, Result, RowPlace, RowRecord, Store, Table};
 
 const MAX_SNAPSHOTS: usize = 32;
 /// How long a stream with no subscription may stay away and still finish its snapshot.
@@ -51,8 +50,8 @@ pub struct Snapshot {
     bookmarks: Mutex<VecDeque<(RowPlace, Vec<u8>)>>,
 }
 
-fn failed(error: impl std::fmt::Display) -> Problem {
-    Problem::unavailable(format!("cannot keep a snapshot: {error}"))
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::UpkeepFailed(format!("cannot keep a snapshot: {error}"))
 }
 
 impl Snapshots {
@@ -106,12 +105,9 @@ impl Store {
         let mut position = self.head().position;
         if !snapshots.kept.lock().contains_key(&position) {
             if snapshots.kept.lock().len() >= MAX_SNAPSHOTS {
-                return Err(Problem::new(
-                    ErrorCode::Overloaded,
-                    format!(
-                        "the broker already keeps {MAX_SNAPSHOTS} snapshots; try again once one has been read"
-                    ),
-                ));
+                return Err(Error::Busy(format!(
+                    "the broker already keeps {MAX_SNAPSHOTS} snapshots; try again once one has been read"
+                )));
             }
             let made = self.checkpoint(&snapshots.unfinished());
             _ = fs::remove_dir_all(snapshots.unfinished());
@@ -155,9 +151,7 @@ impl Store {
             let detail = format!(
                 "the snapshot at position {position} is no longer kept; start from or seek to `snapshot` again"
             );
-            let mut problem = Problem::new(ErrorCode::PositionExpired, detail).at_position(position);
-            problem.earliest_position = Some(self.floor().position + 1);
-            problem
+            Error::PositionExpired { detail, position: Some(position), earliest: self.floor().position + 1 }
         })?;
         kept.used_at = now;
         if leased {

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use erstwhile_schemas::{Problem, Time};
+use erstwhile_schemas::Time;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -14,8 +14,7 @@ use serde_json::value::RawValue;
 use super::codec::{Decoder, damaged, from_json};
 use super::database::Database;
 use super::keys::Key;
-use super::{Batch, Store, Table, TableId};
-use crate::Result;
+use super::{Batch, Error, Result, Store, Table, TableId};
 
 /// Unique to one creation of a source.
 pub type SourceId = u64;
@@ -50,7 +49,7 @@ impl Table {
     /// Refuses what only the table's source may do. `what` completes "so it cannot be".
     pub fn check_local(&self, what: &str) -> Result<()> {
         let Some(Owner { name: source, .. }) = &self.owner else { return Ok(()) };
-        Err(Problem::conflict(format!(
+        Err(Error::WrongOwner(format!(
             "{} follows the source {source}, so it cannot be {what} here; do that upstream, or \
              delete the source, which keeps the table",
             self.name()
@@ -69,7 +68,7 @@ impl Table {
             None if self.last_history.is_some() || !has_rows()? => return Ok(()),
             None => "has rows that no source wrote; drop it".to_owned(),
         };
-        Err(Problem::conflict(format!("the table {} {why}, or set another `to`", self.name())))
+        Err(Error::WrongOwner(format!("the table {} {why}, or set another `to`", self.name())))
     }
 }
 

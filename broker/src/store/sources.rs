@@ -6,10 +6,9 @@ use erstwhile_schemas::{Problem, SourceHistory, SourceKind, SourceSettings, Sour
 use rocksdb::WriteBatch;
 use serde::{Deserialize, Serialize};
 
-use super::Store;
 use super::codec::from_json;
 use super::keys::Key;
-use crate::Result;
+use super::{Result, Store};
 
 /// It has no `Debug`, because the URL and the token are as they were given.
 #[derive(Clone, Serialize, Deserialize)]

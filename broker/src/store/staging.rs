@@ -10,8 +10,7 @@ use super::codec::{Decoder, VERSION, damaged};
 use super::database::{Database, Family};
 use super::keys::Key;
 use super::sourced::SourceStates;
-use super::{Batch, SourceId, Store, TableId};
-use crate::Result;
+use super::{Batch, Result, SourceId, Store, TableId};
 
 /// A run of numbered records that a source keeps for one table. It chooses what `kind` means.
 #[derive(Clone, Copy)]

@@ -11,8 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::from_json;
 use super::database::Database;
 use super::keys::Key;
-use super::{Catalog, Point, RowPlace, Store, Table, TableId};
-use crate::Result;
+use super::{Catalog, Point, Result, RowPlace, Store, Table, TableId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubscriptionRecord {

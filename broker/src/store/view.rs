@@ -8,8 +8,7 @@ use erstwhile_schemas::Time;
 use super::codec::damaged;
 use super::database::{View, read_error};
 use super::keys::Key;
-use super::{RowRecord, Store, Table};
-use crate::Result;
+use super::{Error, Result, RowRecord, Store, Table};
 
 /// The rows of every table. While one is held, compaction keeps the rows that it sees.
 #[derive(Clone)]
@@ -32,13 +31,13 @@ impl Store {
 
     /// Visits the keys and rows of `range` in order, expired or not, while `visit` gives true.
     /// Tells whether it came to the end.
-    pub fn visit_rows(
+    pub fn visit_rows<E: From<Error>>(
         &self,
         view: &RowView,
         table: &Table,
         range: &KeyRange,
-        mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool>,
-    ) -> Result<bool> {
+        mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool, E>,
+    ) -> Result<bool, E> {
         let (view, from) = (view.0.as_deref(), Key::Row(table.id, &range.from));
         let mut visit = |key: &[u8], value: &[u8]| {
             let mut row = RowRecord::decode(value)?;
@@ -54,9 +53,17 @@ impl Store {
             None => Key::Row(table.id + 1, &[]),
         };
         let prefix = Key::Row(table.id, &[]).encode();
-        self.db.scan_in(view, from, to, |key, value| {
-            visit(key.strip_prefix(&*prefix).ok_or_else(|| damaged("a row has no table"))?, value)
-        })
+        let mut records = self.db.records_in(view, from, to);
+        records.seek(from.encode());
+        while let Some((key, value)) = records.item() {
+            let key = key.strip_prefix(&*prefix).ok_or_else(|| damaged("a row has no table"))?;
+            if !visit(key, value)? {
+                return Ok(false);
+            }
+            records.next();
+        }
+        records.status().map_err(read_error)?;
+        Ok(true)
     }
 
     /// Visits a table's keys from `from` on, each with its row's version, while `visit` gives true.
@@ -79,13 +86,13 @@ impl Store {
     }
 
     /// As [`Self::visit_rows`], but from the greatest key of `range` down.
-    pub fn visit_rows_back(
+    pub fn visit_rows_back<E: From<Error>>(
         &self,
         view: &RowView,
         table: &Table,
         range: &KeyRange,
-        mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool>,
-    ) -> Result<bool> {
+        mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool, E>,
+    ) -> Result<bool, E> {
         let to = match &range.to {
             _ if range.is_one_key => return self.visit_rows(view, table, range, visit),
             Some(to) if *to <= range.from => return Ok(true),
@@ -102,7 +109,8 @@ impl Store {
             }
             records.prev();
         }
-        records.status().map(|()| true).map_err(read_error)
+        records.status().map_err(read_error)?;
+        Ok(true)
     }
 
     /// Whether any row of `view` expires later than `after`, and by `through`.

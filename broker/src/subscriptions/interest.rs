@@ -115,7 +115,9 @@ impl Interest {
             };
             self.filter_versions.set(table, version);
             if let Some(schema) = table.schema_at(version).filter(|_| table.dropped_at.is_none()) {
-                checks.push(filter.check(schema).map_err(|problem| about(table.name(), problem)));
+                checks.push(
+                    filter.check(schema).map_err(|problem| about(table.name(), problem.into())),
+                );
             }
         }
         // Under `*` it is meant for some tables, and sees nulls in the others.
@@ -133,7 +135,7 @@ impl Interest {
         wanted: &[String],
         present: &Self,
     ) -> Result<()> {
-        let table = catalog.named(name);
+        let table = catalog.named(name).map_err(Problem::from);
         let spelled = table.clone().and_then(|table| spell_columns(table, wanted));
         let is_collection = table.as_ref().is_ok_and(|table| table.schema().is_collection());
         let repeated = present.columns.iter().find(|(other, names)| {

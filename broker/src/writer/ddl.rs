@@ -1,9 +1,8 @@
 //! What a DDL statement does to the catalog.
 
 use erstwhile_engine::{Ddl, Limits, TableDef};
-use erstwhile_schemas::Problem;
 
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{Catalog, Table};
 
 /// Refuses a client's `statement` if the table's source alone may do that.
@@ -11,7 +10,7 @@ pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
     let Some(table) = catalog.find(statement.table()) else { return Ok(()) };
     let alteration = match statement {
         Ddl::Create(_) => return Ok(()),
-        Ddl::Drop { .. } => return table.check_local("dropped"),
+        Ddl::Drop { .. } => return Ok(table.check_local("dropped")?),
         Ddl::Alter { alteration, .. } => alteration,
     };
     if !alteration.leaves_rows_alone()
@@ -20,7 +19,7 @@ pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
         table.check_local("altered in this way")?;
     }
     if alteration.is_for_sources() {
-        return Err(Problem::invalid(
+        return Err(Error::invalid(
             "only a table's source can run CONVERT, FORGET, BACKFILL UNKNOWN or PRIMARY KEY in \
              ALTER TABLE; to change a type, MODIFY it or ADD a column and fill it by UPDATE, and \
              to change the key, copy the rows into a new table",
@@ -31,7 +30,7 @@ pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
         |it: &&str| schema.find(it).is_some_and(|it| schema.key_indexes().contains(&it));
     let child = catalog.tables().find(|other| TableDef::parent_of(other.name()) == Some(name));
     match alteration.renamed_or_widened().find(is_in_key).zip(child) {
-        Some((column, child)) => Err(Problem::conflict(format!(
+        Some((column, child)) => Err(Error::conflict(format!(
             "the child table {} takes the key column {column:?} from {name}, so it cannot be \
              renamed or widened; drop the children first",
             child.name()
@@ -50,7 +49,7 @@ pub fn apply(
     match (statement, catalog.find(statement.table())) {
         (Ddl::Create(create), None) => Ok(Some(catalog.new_table(catalog.define(create, limits)?))),
         (Ddl::Create(create), Some(_)) if create.if_not_exists => Ok(None),
-        (Ddl::Create(_), Some(table)) => Err(Problem::conflict(format!(
+        (Ddl::Create(_), Some(table)) => Err(Error::conflict(format!(
             "the table {} exists; drop it first, or write CREATE TABLE IF NOT EXISTS",
             table.name()
         ))),
@@ -64,7 +63,7 @@ pub fn apply(
             let table = catalog.named(table)?;
             let mut names = catalog.tables().map(|other| other.name());
             match names.find(|name| TableDef::parent_of(name) == Some(table.name())) {
-                Some(child) => Err(Problem::conflict(format!(
+                Some(child) => Err(Error::conflict(format!(
                     "{} has the child table {child}; drop its children first",
                     table.name()
                 ))),

@@ -9,9 +9,8 @@
 use std::borrow::Cow;
 
 use erstwhile_engine::{Field, Generator, Identity, IdentityMode, Key, Limits};
-use erstwhile_schemas::Problem;
 
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{SequenceId, Table};
 
 /// The key of the encoded `row`, with the values that it leaves to their generators.
@@ -94,7 +93,7 @@ impl<'a> Column<'a> {
         let next = self.table.sequences.advance(id, |last| identity.next(&self.field.ty, last));
         next.map(|value| value.to_string()).ok_or_else(|| {
             let (min, max) = identity.range(&self.field.ty).into_inner();
-            self.blame(Problem::conflict(format!(
+            self.blame(erstwhile_engine::Error::conflict(format!(
                 "its sequence, from {min} to {max}, has run out; give it a wider range, a new \
                  START WITH or CYCLE in ALTER TABLE {} (MODIFY ...)",
                 self.table.name()
@@ -118,9 +117,9 @@ impl<'a> Column<'a> {
         }
     }
 
-    fn not_for_giving(&self, given: &str, had: Option<&str>) -> Problem {
+    fn not_for_giving(&self, given: &str, had: Option<&str>) -> Error {
         let table = self.table.name();
-        self.blame(Problem::invalid(match had {
+        self.blame(erstwhile_engine::Error::invalid(match had {
             Some(had) => {
                 format!("it is GENERATED ALWAYS, so it cannot change from {had} to {given}")
             }
@@ -133,24 +132,24 @@ impl<'a> Column<'a> {
         }))
     }
 
-    fn taken(&self, key: &str) -> Problem {
-        self.blame(Problem::conflict(format!(
+    fn taken(&self, key: &str) -> Error {
+        self.blame(erstwhile_engine::Error::conflict(format!(
             "the generated key {key} is that of a row that exists; try again for the next value, \
              or move the sequence on with START WITH in ALTER TABLE {} (MODIFY ...)",
             self.table.name()
         )))
     }
 
-    fn blame(&self, mut problem: Problem) -> Problem {
-        problem.detail = format!("field {:?}: {}", self.field.name, problem.detail);
-        problem.field = Some(self.field.name.as_str().into());
-        problem
+    fn blame(&self, mut error: erstwhile_engine::Error) -> Error {
+        error.detail = format!("field {:?}: {}", self.field.name, error.detail);
+        error.field = Some(self.field.name.as_str().into());
+        error.into()
     }
 }
 
 fn random_uuid() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)
-        .map_err(|error| Problem::unavailable(format!("no randomness for a UUID: {error}")))?;
+        .map_err(|error| Error::NoRandomness(format!("no randomness for a UUID: {error}")))?;
     Ok(format!("\"{}\"", uuid::Builder::from_random_bytes(bytes).into_uuid()))
 }

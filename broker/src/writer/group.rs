@@ -7,12 +7,11 @@ use erstwhile_schemas::{Commit, Time};
 use foldhash::HashMap;
 
 use super::hot_rows::HotRows;
-use super::request::{Caller, Op, Outcome, Refusal, Work};
+use super::request::{Caller, Op, Outcome, Work};
 use super::row_set::{RowIndex, RowSet};
 use super::transaction::{Transaction, too_large};
 use super::versions::Versions;
-use super::{ddl, periods};
-use crate::Result;
+use super::{Error, Result, ddl, periods};
 use crate::store::{
     Author, Batch, BlockBuilder, Catalog, Entry, IdempotencyKey, Mark, RowKey, Store, Table,
     Unsynced,
@@ -137,7 +136,7 @@ impl<'a> Group<'a> {
             }
             Work::Ddl(statement) => self.stage_ddl(&statement, &caller.author)?,
             Work::Task(task) => {
-                (task.stage)(self, &admit)?;
+                (task.stage)(self, &admit);
                 self.no_change()
             }
             Work::ExpireRows => self.stage_expiry()?,
@@ -178,8 +177,8 @@ impl<'a> Group<'a> {
 
     fn earlier_reply(&self, key: &IdempotencyKey) -> Result<Option<Commit>> {
         match self.replies.get(&key.key) {
-            Some((digest, commit)) => key.check_same(*digest).map(|()| Some(*commit)),
-            None => self.store.latest_reply(key),
+            Some((digest, commit)) => Ok(key.check_same(*digest).map(|()| Some(*commit))?),
+            None => Ok(self.store.latest_reply(key)?),
         }
     }
 
@@ -194,11 +193,11 @@ impl<'a> Group<'a> {
     pub(super) fn transact(
         &mut self,
         author: &Author,
-        body: impl FnOnce(&mut Self, &mut Transaction) -> Result<(), Refusal>,
+        body: impl FnOnce(&mut Self, &mut Transaction) -> Result<()>,
     ) -> Outcome {
         let mut transaction = Transaction::new(self.begin(author), self.store.epoch());
         let outcome =
-            body(self, &mut transaction).and_then(|()| Ok(periods::check(self, &mut transaction)?));
+            body(self, &mut transaction).and_then(|()| periods::check(self, &mut transaction));
         if let Err(refusal) = outcome {
             transaction.roll_back(&mut self.rows);
             return Err(refusal);
@@ -222,14 +221,14 @@ impl<'a> Group<'a> {
                 for (index, step) in places.into_iter().zip(steps) {
                     let table = group.catalog.by_id(step.table)?;
                     if table.dropped_at.is_some() || table.schema().version != step.schema_version {
-                        return Err(Refusal::TableChanged);
+                        return Err(Error::TableChanged);
                     }
                     table.check_local("written")?;
                     transaction
                         .apply(&mut group.rows, index, table, step, group.limits)
-                        .map_err(|problem| problem.in_item("op", done))?;
+                        .map_err(|error| error.in_item("op", done))?;
                     if transaction.size_bytes > group.limits.transaction_bytes {
-                        return Err(too_large(group.limits).into());
+                        return Err(too_large(group.limits));
                     }
                     done += 1;
                 }

@@ -8,6 +8,7 @@
 //! are made here, since they may depend on the rows that are stored.
 
 mod ddl;
+mod error;
 mod generate;
 mod group;
 mod hot_rows;
@@ -30,23 +31,23 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use erstwhile_engine::{Ddl, Plan};
-use erstwhile_schemas::{Commit, ErrorCode, Problem};
+use erstwhile_schemas::Commit;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
 
 pub use self::ddl::apply as apply_ddl;
+pub use self::error::{Error, Result};
 pub use self::generate::pass_over;
 pub use self::group::{Fetches, Group};
 pub use self::prepare::{prepare_delete, prepare_ops, prepare_puts};
 pub use self::request::{Admit, Caller, Op};
-use self::request::{Job, Message, Refusal, Report, SharedReport, Task, Work};
+use self::request::{Job, Message, Report, SharedReport, Task, Work};
 pub use self::row_set::RowIndex;
 use self::statement::Statement;
 pub use self::thread::{WriterSettings, check_space};
 pub use self::transaction::Transaction;
 use self::truncate::{Progress, Truncation};
-use crate::Result;
 use crate::store::{Catalog, Store, TableId};
 use crate::telemetry::Telemetry;
 
@@ -79,66 +80,62 @@ impl Writer {
     }
 
     /// Commits, as one transaction, the ops that `prepare` makes for the current tables.
-    pub async fn write(
+    pub async fn write<E: From<Error>>(
         &self,
         caller: &Caller,
-        prepare: impl Fn(&Catalog) -> Result<Vec<Op>>,
-    ) -> Result<Commit> {
+        prepare: impl Fn(&Catalog) -> Result<Vec<Op>, E>,
+    ) -> Result<Commit, E> {
         for _ in 0..PREPARE_ATTEMPTS {
             let ops = match prepare(&self.store.catalog()) {
                 Ok(ops) => ops,
                 // A repeat is owed its first reply, even if the table has changed since.
-                Err(problem) => return self.earlier_reply(caller)?.ok_or(problem),
+                Err(error) => return self.earlier_reply(caller)?.ok_or(error),
             };
             match self.submit(Work::Rows(ops), caller.clone()).await {
-                Err(Refusal::TableChanged) => {}
+                Err(Error::TableChanged) => {}
                 outcome => return Ok(outcome?),
             }
         }
-        Err(Refusal::TableChanged.into())
+        Err(Error::TableChanged.into())
     }
 
     /// Commits the statement, of `size_bytes`, that `plan` makes for the current tables. Gives the
     /// rows of its `RETURNING` too, unless it is a repeat.
-    pub async fn run<F: Future<Output = Result<(TableId, Plan)>>>(
+    pub async fn run<E: From<Error>, F: Future<Output = Result<(TableId, Plan), E>>>(
         &self,
         caller: &Caller,
         size_bytes: usize,
         plan: impl Fn() -> F,
-    ) -> Result<(Commit, Option<String>)> {
+    ) -> Result<(Commit, Option<String>), E> {
         for _ in 0..PREPARE_ATTEMPTS {
             let (table, plan) = match plan().await {
                 Ok(planned) => planned,
-                Err(problem) => return Ok((self.earlier_reply(caller)?.ok_or(problem)?, None)),
+                Err(error) => return Ok((self.earlier_reply(caller)?.ok_or(error)?, None)),
             };
             let work =
                 |report| Work::Statement(Box::new(Statement { table, plan, size_bytes, report }));
             match self.submit_reporting(work, caller).await {
-                (Err(Refusal::TableChanged), _) => {}
+                (Err(Error::TableChanged), _) => {}
                 (outcome, report) => return Ok((outcome?, report.returned)),
             }
         }
-        Err(Refusal::TableChanged.into())
+        Err(Error::TableChanged.into())
     }
 
     /// Deletes every row of a table. The commit is its last transaction's, with the changes of all.
     pub async fn truncate(&self, caller: &Caller, table: &str) -> Result<Commit> {
         let table = match self.store.catalog().named(table) {
             Ok(table) => table.id,
-            Err(problem) => return self.earlier_reply(caller)?.ok_or(problem),
+            Err(error) => return self.earlier_reply(caller)?.ok_or(error.into()),
         };
         let mut progress = Progress::default();
         loop {
             let deleted = progress.changes;
             let work = |report| Work::Truncate(Box::new(Truncation { table, progress, report }));
             let (outcome, report) = self.submit_reporting(work, caller).await;
-            let commit = outcome.map_err(|refusal| {
-                let mut problem = Problem::from(refusal);
-                if deleted > 0 {
-                    let done = format!("TRUNCATE deleted {deleted} rows, and has to be run again");
-                    problem.detail = format!("{done}; in its next transaction, {}", problem.detail);
-                }
-                problem
+            let commit = outcome.map_err(|cause| match deleted {
+                0 => cause,
+                _ => Error::PartlyTruncated { deleted, cause: Box::new(cause) },
             })?;
             let Some(rest) = report.rest else { return Ok(commit) };
             progress = rest;
@@ -146,24 +143,24 @@ impl Writer {
     }
 
     pub async fn ddl(&self, caller: &Caller, statement: Ddl) -> Result<Commit> {
-        Ok(self.submit(Work::Ddl(Box::new(statement)), caller.clone()).await?)
+        self.submit(Work::Ddl(Box::new(statement)), caller.clone()).await
     }
 
     /// Runs `stage` on the writer's thread, and returns once what it has staged is synced. That
     /// stands even if it fails. Unless it `shares_a_sync`, it has a group to itself.
-    pub async fn stage<T: Default + Send + 'static>(
+    pub async fn stage<T: Send + 'static, E: From<Error> + Send + 'static>(
         &self,
         size_bytes: usize,
         shares_a_sync: bool,
-        stage: impl FnOnce(&mut Group<'_>, Admit<'_>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+        stage: impl FnOnce(&mut Group<'_>, Admit<'_>) -> Result<T, E> + Send + 'static,
+    ) -> Result<T, E> {
         let (reply, mut replied) = oneshot::channel();
         let stage = Box::new(move |group: &mut Group<'_>, admit: Admit<'_>| {
-            stage(group, admit).map(|output| _ = reply.send(output))
+            _ = reply.send(stage(group, admit));
         });
         self.submit(Work::Task(Task { size_bytes, shares_a_sync, stage }), Caller::default())
             .await?;
-        Ok(replied.try_recv().unwrap_or_default())
+        replied.try_recv().map_err(|_| Error::Unconfirmed)?
     }
 
     /// Deletes some of the rows whose TTL has passed, and tells whether there may be more.
@@ -197,14 +194,14 @@ impl Writer {
     }
 
     fn earlier_reply(&self, caller: &Caller) -> Result<Option<Commit>> {
-        caller.idempotency.as_ref().map_or(Ok(None), |key| self.store.earlier_reply(key))
+        caller.idempotency.as_ref().map_or(Ok(None), |key| Ok(self.store.earlier_reply(key)?))
     }
 
     async fn submit_reporting(
         &self,
         work: impl FnOnce(SharedReport) -> Work,
         caller: &Caller,
-    ) -> (Result<Commit, Refusal>, Report) {
+    ) -> (Result<Commit>, Report) {
         let shared = SharedReport::default();
         let outcome = self.submit(work(shared.clone()), caller.clone()).await;
         let report = std::mem::take(&mut *shared.lock());
@@ -212,26 +209,20 @@ impl Writer {
         (outcome, report)
     }
 
-    async fn submit(&self, work: Work, caller: Caller) -> Result<Commit, Refusal> {
+    async fn submit(&self, work: Work, caller: Caller) -> Result<Commit> {
         let size_bytes = work.size_bytes();
         let share = u32::try_from(size_bytes).unwrap_or(u32::MAX).min(QUEUE_BYTES);
         let room = timeout(QUEUE_WAIT, self.queue_bytes.clone().acquire_many_owned(share)).await;
-        let Ok(Ok(room)) = room else { return Err(overloaded().into()) };
+        let Ok(Ok(room)) = room else { return Err(Error::Overloaded) };
         let (reply, outcome) = oneshot::channel();
         let job = Job { work, caller, size_bytes, reply, room };
         self.queue.try_send(Message::Job(job)).map_err(|error| match error {
-            TrySendError::Full(_) => overloaded(),
-            TrySendError::Disconnected(_) => {
-                Problem::unavailable("the broker is stopping, and wrote nothing")
-            }
+            TrySendError::Full(_) => Error::Overloaded,
+            TrySendError::Disconnected(_) => Error::Stopping,
         })?;
         match timeout(COMMIT_WAIT, outcome).await {
             Ok(Ok(outcome)) => outcome,
-            _ => Err(Refusal::Problem(Problem::new(
-                ErrorCode::OutcomeUnknown,
-                "the store did not confirm the write, which may yet be committed; repeat it with \
-                 its idempotency key",
-            ))),
+            _ => Err(Error::Unconfirmed),
         }
     }
 }
@@ -240,12 +231,4 @@ impl Drop for Writer {
     fn drop(&mut self) {
         self.stop();
     }
-}
-
-fn overloaded() -> Problem {
-    Problem::new(
-        ErrorCode::Overloaded,
-        "writes are arriving faster than the disk takes them, and this one was not written; try \
-         again shortly",
-    )
 }

@@ -12,13 +12,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Included, Unbounded};
 
 use erstwhile_engine::{KeyRange, Period};
-use erstwhile_schemas::Problem;
 use foldhash::HashSet;
 
 use super::group::Group;
 use super::row_set::RowIndex;
 use super::transaction::Transaction;
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{RowKey, RowRecord, RowView, Store, Table, TableId};
 
 /// Refuses a transaction that leaves two rows of one series overlapping.
@@ -57,7 +56,7 @@ pub(super) fn check(group: &mut Group, transaction: &mut Transaction) -> Result<
                     size_bytes += other_key.len() + other.json.len();
                 }
                 if size_bytes > group.limits.transaction_bytes {
-                    return Err(Problem::unavailable(format!(
+                    return Err(Error::ExpiryBehind(format!(
                         "expired rows of {} are in the way, and are still being deleted; nothing \
                          was written. Try again shortly",
                         table.name()
@@ -103,7 +102,7 @@ impl Rows<'_> {
         for (its_key, later) in later.take_while(|staged| **staged.0 < *end) {
             later.map_or(Ok(()), |later| visit(row, its_key, later))?;
         }
-        self.store.visit_rows(
+        self.store.visit_rows::<Error>(
             &RowView::LATEST,
             self.table,
             &between(key, &end),
@@ -124,20 +123,20 @@ impl Rows<'_> {
         let staged = staged.rev().find_map(|(key, row)| row.map(|row| (*key, row)));
         let range = between(staged.map_or(series, |staged| staged.0), key);
         let mut stored = None;
-        self.store.visit_rows_back(&RowView::LATEST, self.table, &range, |key, row| {
+        self.store.visit_rows_back::<Error>(&RowView::LATEST, self.table, &range, |key, row| {
             stored = (!self.staged.contains_key(key)).then(|| (key.to_vec(), row));
             Ok(stored.is_none())
         })?;
         Ok(stored.or_else(|| staged.map(|(key, row)| (key.to_vec(), row.clone()))))
     }
 
-    fn conflict(&self, row: &RowRecord, other: &RowRecord) -> Result<Problem> {
+    fn conflict(&self, row: &RowRecord, other: &RowRecord) -> Result<Error> {
         let (schema, name) = (self.table.schema(), self.period.name());
         let show = |row: &RowRecord| -> Result<String> {
             let [_, end] = schema.period_of(self.period, &row.json)?;
             Ok(format!("{}, which ends at {end}", schema.key_of(&row.json)?.json))
         };
-        Ok(Problem::conflict(format!(
+        Ok(Error::conflict(format!(
             "the row {}, would overlap the row {}, and the period {name} of {} is WITHOUT \
              OVERLAPS; nothing was written. Make room first, or use UPDATE ... FOR PORTION OF {name}",
             show(row)?,

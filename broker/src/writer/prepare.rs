@@ -1,12 +1,12 @@
 //! Turns requests into ops, refusing all that can be refused without the old rows.
 
 use erstwhile_engine::{EncodedRow, Key, Limits};
-use erstwhile_schemas::{Problem, Row, Span, WriteKind, WriteOp};
+use erstwhile_schemas::{Row, Span, WriteKind, WriteOp};
 
 use super::generate;
 use super::request::{Action, Op, Step};
 use super::transaction::too_large;
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{Catalog, RowKey, Table};
 
 fn op(table: &Table, key: Key, action: Action, ttl: Option<Span>) -> Op {
@@ -53,7 +53,7 @@ pub fn prepare_puts(
     let rows = table.schema().encode_rows(body, limits)?;
     let mut ops = Vec::with_capacity(rows.len());
     for (index, row) in rows.into_iter().enumerate() {
-        ops.push(put(table, row, ttl, limits).map_err(|problem| problem.in_item("row", index))?);
+        ops.push(put(table, row, ttl, limits).map_err(|error| error.in_item("row", index))?);
     }
     Ok(ops)
 }
@@ -68,8 +68,8 @@ pub fn prepare_ops(catalog: &Catalog, requested: &[WriteOp], limits: &Limits) ->
     let mut ops = Vec::with_capacity(requested.len());
     let mut size_bytes = 0;
     for (index, requested) in requested.iter().enumerate() {
-        let op = prepare_op(catalog, requested, limits)
-            .map_err(|problem| problem.in_item("op", index))?;
+        let op =
+            prepare_op(catalog, requested, limits).map_err(|error| error.in_item("op", index))?;
         size_bytes += op.size_bytes();
         if size_bytes > limits.transaction_bytes {
             return Err(too_large(limits));
@@ -95,7 +95,7 @@ fn prepare_op(catalog: &Catalog, requested: &WriteOp, limits: &Limits) -> Result
             op(table, schema.encode_key(key, limits)?, Action::Delete, None)
         }
         (kind, ..) => {
-            return Err(Problem::invalid(match kind {
+            return Err(Error::invalid(match kind {
                 WriteKind::Put => "a put needs `row`, and takes no `key` or `patch`",
                 WriteKind::Patch => "a patch needs `key` and `patch`, and takes no `row`",
                 _ => "a delete needs `key`, and takes no `row`, `patch` or `ttl`",

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use erstwhile_engine::Ddl;
-use erstwhile_schemas::{Commit, Condition, Problem, Span};
+use erstwhile_schemas::{Commit, Condition, Span};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
+use super::Result;
 use super::group::Group;
 use super::statement::Statement;
 use super::truncate::{Progress, Truncation};
@@ -52,9 +53,9 @@ impl Op {
 }
 
 /// Refuses to write so many more bytes of rows, if the disk is nearly full.
-pub type Admit<'a> = &'a dyn Fn(usize) -> crate::Result<()>;
+pub type Admit<'a> = &'a dyn Fn(usize) -> Result<()>;
 
-type Stage = Box<dyn FnOnce(&mut Group<'_>, Admit<'_>) -> crate::Result<()> + Send>;
+type Stage = Box<dyn FnOnce(&mut Group<'_>, Admit<'_>) + Send>;
 
 /// Work that its caller defines.
 pub(super) struct Task {
@@ -106,7 +107,7 @@ pub(super) struct Report {
 
 pub(super) type SharedReport = Arc<Mutex<Report>>;
 
-pub(super) type Outcome = Result<Commit, Refusal>;
+pub(super) type Outcome = Result<Commit>;
 
 pub(super) struct Job {
     pub work: Work,
@@ -120,28 +121,4 @@ pub(super) struct Job {
 pub(super) enum Message {
     Job(Job),
     Stop,
-}
-
-pub(super) enum Refusal {
-    Problem(Problem),
-    /// DDL overtook the request, which has to be prepared again.
-    TableChanged,
-}
-
-impl From<Problem> for Refusal {
-    fn from(problem: Problem) -> Self {
-        Self::Problem(problem)
-    }
-}
-
-impl From<Refusal> for Problem {
-    fn from(refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::Problem(problem) => problem,
-            Refusal::TableChanged => Self::unavailable(
-                "the table's columns kept changing under this write, which was not applied; try \
-                 again",
-            ),
-        }
-    }
 }

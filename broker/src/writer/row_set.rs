@@ -5,8 +5,8 @@ use foldhash::fast::RandomState;
 use indexmap::IndexMap;
 use indexmap::map::Entry;
 
+use super::Result;
 use super::hot_rows::HotRows;
-use crate::Result;
 use crate::store::{Batch, RowKey, RowRecord, Store};
 
 /// A row's place in a [`RowSet`].
@@ -61,15 +61,15 @@ impl RowSet {
         if cold.is_empty() {
             return Ok(places);
         }
-        match store.stored_rows(cold.iter().map(|(key, _)| key)).collect::<Result<Vec<_>>>() {
+        match store.stored_rows(cold.iter().map(|(key, _)| key)).collect::<Result<Vec<_>, _>>() {
             Ok(rows) => {
                 rows.into_iter().zip(&cold).for_each(|(row, (_, index))| self.fill(*index, row));
                 Ok(places)
             }
-            Err(problem) => {
+            Err(error) => {
                 // A row that could not be read must not look absent to the next request.
                 self.slots.truncate(known_before);
-                Err(problem)
+                Err(error.into())
             }
         }
     }

@@ -10,15 +10,15 @@
 use std::time::{Duration, Instant};
 
 use erstwhile_engine::{Candidate, Limits, Piece, Plan, Ttl, Verb};
-use erstwhile_schemas::{Commit, Condition, ErrorCode, Problem, Span, Time};
+use erstwhile_schemas::{Commit, Condition, Span, Time};
 
 use super::generate;
 use super::group::Group;
 use super::prepare::prepare_row;
-use super::request::{Action, Op, Refusal, SharedReport, Step};
+use super::request::{Action, Op, SharedReport, Step};
 use super::row_set::RowIndex;
 use super::transaction::{Transaction, too_large};
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{Author, RowKey, RowRecord, RowView, Table, TableId};
 
 /// How long a statement may keep every other write waiting.
@@ -69,10 +69,10 @@ impl Group<'_> {
         statement: &Statement,
         author: &Author,
         admit: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<(Commit, Option<String>), Refusal> {
+    ) -> Result<(Commit, Option<String>)> {
         let (table, plan) = (self.catalog.by_id(statement.table)?.clone(), &statement.plan);
         if table.dropped_at.is_some() || table.schema().version != plan.schema_version() {
-            return Err(Refusal::TableChanged);
+            return Err(Error::TableChanged);
         }
         table.check_local("written")?;
         let mut returned = String::new();
@@ -111,12 +111,12 @@ impl Run<'_, '_> {
     fn insert(&mut self) -> Result<()> {
         let plan = self.plan;
         for (index, row) in plan.inserted().enumerate() {
-            let inserted = row.and_then(|row| {
+            let inserted = row.map_err(Error::from).and_then(|row| {
                 let mut op = prepare_row(self.table, &row.json, self.span(row.ttl), self.limits)?;
                 op.step.condition = (plan.verb() == Verb::Insert).then_some(Condition::Absent);
                 self.put(op)
             });
-            inserted.map_err(|problem| problem.in_item("row", index))?;
+            inserted.map_err(|error| error.in_item("row", index))?;
             self.count_change()?;
             self.check_time()?;
         }
@@ -126,9 +126,7 @@ impl Run<'_, '_> {
     fn put(&mut self, op: Op) -> Result<()> {
         let (index, key_json) = (self.group.fetch_one(op.key)?, op.step.key_json.clone());
         match self.apply(index, op.step) {
-            Err(problem) if problem.code == ErrorCode::ConditionFailed => {
-                Err(self.taken(&key_json, "UPSERT replaces a row"))
-            }
+            Err(Error::ConditionFailed(_)) => Err(self.taken(&key_json, "UPSERT replaces a row")),
             outcome => outcome.and_then(|()| self.give_stored(index)),
         }
     }
@@ -162,7 +160,7 @@ impl Run<'_, '_> {
         let (store, table, plan) = (self.group.store, self.table, self.plan);
         let (mut keys, mut bytes) = (Vec::new(), 0);
         for range in plan.ranges() {
-            store.visit_rows(&RowView::LATEST, table, range, |key, row| {
+            store.visit_rows::<Error>(&RowView::LATEST, table, range, |key, row| {
                 self.check_time()?;
                 if self.examine(&row)? {
                     bytes += row.json.len();
@@ -186,12 +184,12 @@ impl Run<'_, '_> {
         let (table, plan) = (self.table, self.plan);
         let candidate = candidate(plan, table, old, &old.json);
         let mut stays = false;
-        for piece in plan.pieces(&candidate).map_err(|problem| candidate.blame(problem))? {
+        for piece in plan.pieces(&candidate).map_err(|error| candidate.blame(error))? {
             if piece.is_target && plan.verb() == Verb::Delete {
                 write_returned(plan, table, old, &piece.row.json, &mut self.returned)?;
             } else {
                 let placed = self.place(piece, key, index, old);
-                stays |= placed.map_err(|problem| candidate.blame(problem))?;
+                stays |= placed.map_err(|error| error.at_row(&candidate))?;
             }
         }
         if stays { Ok(()) } else { self.transaction.delete(&mut self.group.rows, index, table) }
@@ -262,15 +260,15 @@ impl Run<'_, '_> {
         })
     }
 
-    fn taken(&self, key_json: &str, advice: &str) -> Problem {
+    fn taken(&self, key_json: &str, advice: &str) -> Error {
         let table = self.table.name();
-        Problem::conflict(format!("{table} already has the row {key_json}; {advice}"))
+        Error::conflict(format!("{table} already has the row {key_json}; {advice}"))
     }
 
     fn count_change(&mut self) -> Result<()> {
         self.changed += 1;
         if self.returned.len() > self.limits.request_bytes {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "the rows of RETURNING pass {} bytes (limits.request_bytes); return less",
                 self.limits.request_bytes
             )));
@@ -281,7 +279,7 @@ impl Run<'_, '_> {
     fn check_size(&self, rows: usize, bytes: usize) -> Result<()> {
         let most = self.limits.transaction_rows;
         if rows > most {
-            return Err(Problem::transaction_too_large(format!(
+            return Err(Error::transaction_too_large(format!(
                 "the statement changes more than {most} rows (limits.transaction_rows); run it on \
                  one range of keys at a time, or TRUNCATE the table"
             )));
@@ -293,7 +291,7 @@ impl Run<'_, '_> {
         if Instant::now() < self.deadline {
             return Ok(());
         }
-        Err(Problem::too_large(format!(
+        Err(Error::too_large(format!(
             "the statement kept other writes waiting for {} seconds, and was not applied; run it \
              on one range of keys at a time",
             TURN.as_secs()
@@ -328,5 +326,5 @@ fn write_returned(
     if !out.is_empty() {
         out.push(',');
     }
-    plan.write_output(&candidate(plan, table, row, json), out)
+    Ok(plan.write_output(&candidate(plan, table, row, json), out)?)
 }

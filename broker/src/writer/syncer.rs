@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 
 use super::request::Outcome;
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{Store, Unsynced};
 use crate::telemetry::{ChangeCounts, Telemetry};
 
@@ -102,8 +102,10 @@ impl Shared {
     fn finish_waiting(&self) {
         let _finishing = self.finishing.lock();
         let mut groups = std::mem::take(&mut *self.waiting.lock());
-        let synced =
-            self.store.commit(groups.iter_mut().filter_map(|group| group.batch.take()).collect());
+        let synced = self
+            .store
+            .commit(groups.iter_mut().filter_map(|group| group.batch.take()).collect())
+            .map_err(Error::from);
         for group in groups {
             if synced.is_ok() && !group.counts.is_empty() {
                 self.telemetry.record_commit(&group.counts, group.started.elapsed());
@@ -117,7 +119,7 @@ impl Shared {
 pub fn send(replies: Vec<Reply>, stored: &Result<()>) {
     for reply in replies {
         // The client may have gone; its write stands.
-        _ = reply.to.send(stored.clone().map_err(Into::into).and(reply.outcome));
+        _ = reply.to.send(stored.clone().and(reply.outcome));
     }
 }
 

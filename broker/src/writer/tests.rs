@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use erstwhile_schemas::{ErrorCode, SqlRequest, WriteOp};
+use erstwhile_schemas::{ErrorCode, Problem, SqlRequest, WriteOp};
 use serde_json::{Value, json};
 
 use super::group::{Group, Memory};
@@ -42,9 +42,7 @@ fn in_one_sync<const N: usize>(
         let ops: Vec<WriteOp> = serde_json::from_str(&ops.to_string()).unwrap();
         let work = Work::Rows(prepare_ops(&store.catalog(), &ops, limits).unwrap());
         let outcome = group.stage(work, &caller, |_| Ok(()));
-        outcome
-            .map(|commit| commit.position)
-            .map_err(|refusal| erstwhile_schemas::Problem::from(refusal).code)
+        outcome.map(|commit| commit.position).map_err(|refusal| Problem::from(refusal).code)
     });
     let (batch, _) = group.write().unwrap();
     assert_eq!((store.head(), test.row("t", 1)), (head, None), "visible before the sync");
@@ -114,6 +112,7 @@ fn a_write_that_ddl_overtakes_is_checked_against_the_new_columns() {
                 std::thread::scope(|scope| _ = scope.spawn(|| overtake(statement)));
             }
             prepare_puts(catalog.named("t")?, row, None, &test.broker.config.limits)
+                .map_err(Problem::from)
         }))
     };
     race("ALTER TABLE t (ADD n INTEGER DEFAULT 5)", r#"{"id":1}"#).unwrap();
@@ -180,6 +179,8 @@ fn too_many_rows_are_refused_however_small_they_are() {
         (test.store().catalog().named("t").unwrap().clone(), &test.broker.config.limits);
     let refusal =
         prepare_puts(&table, &Value::from_iter(rows(3)).to_string(), None, limits).err().unwrap();
+    assert!(refusal.is_transaction_limit());
+    let refusal = Problem::from(refusal);
     assert_eq!((refusal.code, refusal.row), (ErrorCode::TooLarge, Some(3)));
     assert_eq!(test.write(puts("t", rows(3))).unwrap_err().code, ErrorCode::TooLarge);
     assert_eq!(test.put("t", rows(2)).changes, 2);

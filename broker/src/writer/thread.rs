@@ -7,13 +7,13 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use erstwhile_engine::Limits;
-use erstwhile_schemas::{ErrorCode, Problem, Time};
+use erstwhile_schemas::Time;
 
 use super::group::{Group, Memory};
 use super::hot_rows::HotRows;
 use super::request::{Job, Message};
 use super::syncer::{self, FailOnPanic, Reply, Syncer, WrittenGroup};
-use crate::Result;
+use super::{Error, Result};
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 
@@ -124,7 +124,7 @@ impl WriterThread {
                 let group = WrittenGroup { batch, counts, replies, started };
                 self.syncer.finish(group, alone, !self.waiting.is_empty());
             }
-            Err(problem) => syncer::send(replies, &Err(problem)),
+            Err(error) => syncer::send(replies, &Err(error)),
         }
     }
 }
@@ -134,11 +134,5 @@ pub fn check_space(free_bytes: u64, staged_bytes: usize, min_free_bytes: u64) ->
     if free_bytes.saturating_sub(3 * staged_bytes as u64) >= min_free_bytes {
         return Ok(());
     }
-    Err(Problem::new(
-        ErrorCode::StorageFull,
-        format!(
-            "the disk has {free_bytes} bytes free, and the broker keeps {min_free_bytes} in \
-             reserve (min_free_bytes); nothing was written, and writes go on once there is room"
-        ),
-    ))
+    Err(Error::DiskFull { free_bytes, min_free_bytes })
 }

@@ -1,13 +1,13 @@
 //! What a put, a patch, a delete and an expiry do to a row, and what each leaves in the log.
 
 use erstwhile_engine::Limits;
-use erstwhile_schemas::{Cause, Condition, ErrorCode, Op, Problem, Span, Time};
+use erstwhile_schemas::{Cause, Condition, Op, Span, Time};
 
 use super::generate;
 use super::request::{Action, Step};
 use super::row_set::{RowIndex, RowSet, Undo};
 use super::versions::{Stamper, Versions};
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{BlockBuilder, Catalog, Entry, RowChange, RowId, RowRecord, Table, TableId};
 use crate::telemetry::ChangeCounts;
 
@@ -86,7 +86,7 @@ impl Transaction {
             (Action::Patch(_), None) => {
                 let table = table.name();
                 let detail = format!("{table} has no row {key} to patch; a put inserts one");
-                return Err(Problem::not_found(detail));
+                return Err(Error::not_found(detail));
             }
             (Action::Delete, Some(_)) => {
                 self.change(rows, index, table, key, None, None);
@@ -255,11 +255,11 @@ fn check(condition: Condition, row: Option<&RowRecord>, table: &Table, key: &str
         (_, None) => "does not exist".to_owned(),
     };
     let detail = format!("the row {key} of {} {found}; nothing was written", table.name());
-    Err(Problem::new(ErrorCode::ConditionFailed, detail))
+    Err(Error::ConditionFailed(detail))
 }
 
-pub fn too_large(limits: &Limits) -> Problem {
-    Problem::transaction_too_large(format!(
+pub fn too_large(limits: &Limits) -> Error {
+    Error::transaction_too_large(format!(
         "the transaction's rows, with those that they replace, pass the limit of {} bytes \
          (limits.transaction_bytes); split it",
         limits.transaction_bytes

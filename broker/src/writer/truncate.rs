@@ -6,12 +6,12 @@
 use std::time::Instant;
 
 use erstwhile_engine::KeyRange;
-use erstwhile_schemas::{Commit, Problem};
+use erstwhile_schemas::Commit;
 
 use super::group::Group;
-use super::request::{Refusal, SharedReport};
+use super::request::SharedReport;
 use super::statement::TURN;
-use crate::Result;
+use super::{Error, Result};
 use crate::store::{Author, RowKey, RowView, Table, TableId};
 
 /// How far it has come.
@@ -37,13 +37,11 @@ impl Group<'_> {
         truncation: &Truncation,
         author: &Author,
         admit: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<(Commit, Option<Progress>), Refusal> {
+    ) -> Result<(Commit, Option<Progress>)> {
         let (table, progress) =
             (self.catalog.by_id(truncation.table)?.clone(), &truncation.progress);
         if table.dropped_at.is_some() {
-            return Err(
-                Problem::not_found(format!("the table {} was dropped", table.name())).into()
-            );
+            return Err(Error::not_found(format!("the table {} was dropped", table.name())));
         }
         table.check_local("truncated")?;
         let began_at = progress.began_at.unwrap_or(self.batch.next_position());
@@ -77,7 +75,7 @@ impl Group<'_> {
         let (mut keys, mut bytes, mut next_key) = (Vec::new(), 0, None);
         // Deleting takes longer than finding.
         let deadline = Instant::now() + TURN / 4;
-        self.store.visit_rows(&RowView::LATEST, table, &range, |key, row| {
+        self.store.visit_rows::<Error>(&RowView::LATEST, table, &range, |key, row| {
             if row.row_id.epoch != self.store.epoch() || row.row_id.position < began_at {
                 bytes += table.schema().key_of(&row.json)?.json.len() + row.json.len();
                 let is_full = keys.len() >= self.limits.transaction_rows

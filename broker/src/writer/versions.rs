@@ -3,6 +3,7 @@
 use erstwhile_schemas::{Cause, Time};
 use foldhash::HashMap;
 
+use super::Result;
 use super::row_set::{RowIndex, RowSet, Undo};
 use crate::store::{
     Batch, BlockBuilder, Catalog, Closed, Deletion, RowId, RowRecord, Series, Signature, Stamp,
@@ -123,7 +124,7 @@ impl Versions {
         }
     }
 
-    pub fn write_to(&self, batch: &mut Batch<'_>, rows: &RowSet) -> crate::Result<()> {
+    pub fn write_to(&self, batch: &mut Batch<'_>, rows: &RowSet) -> Result<()> {
         // First, so that a delete in the same group has the last word.
         for &(series, index, id) in &self.inserted {
             batch.index_row(series, id, rows.key(index).bytes(), None);

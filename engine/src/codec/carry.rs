@@ -8,8 +8,7 @@ use super::json::{Reader, elements, slots_of};
 use super::value::Writer;
 use crate::lineage::Effect;
 use crate::types::{Type, fold};
-use crate::{EncodedRow, Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{EncodedRow, Error, Limits, Schema};
 
 /// A row that has been carried into a later schema.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,24 +22,24 @@ pub struct Carried {
 impl Schema {
     /// A row that was stored in `written_in`, an earlier schema of this table, as it reads in this
     /// one. A column or field that is dropped and added again starts afresh.
-    pub fn carry(&self, row_json: &str, written_in: &Schema) -> Result<Carried, Problem> {
+    pub fn carry(&self, row_json: &str, written_in: &Schema) -> Result<Carried, Error> {
         Ok(self.carry_row(row_json, written_in, false)?)
     }
 
     /// The JSON of [`Self::carry`].
-    pub fn upgrade(&self, row_json: &str, written_in: &Schema) -> Result<String, Problem> {
+    pub fn upgrade(&self, row_json: &str, written_in: &Schema) -> Result<String, Error> {
         Ok(self.carry(row_json, written_in)?.json)
     }
 
     /// The row as history shows it. It is like [`Self::carry`], but a value that does not convert,
     /// or was forgotten, stays as it was stored.
-    pub fn recall(&self, row_json: &str, written_in: &Schema) -> Result<String, Problem> {
+    pub fn recall(&self, row_json: &str, written_in: &Schema) -> Result<String, Error> {
         Ok(self.carry_row(row_json, written_in, true)?.json)
     }
 
     /// Encodes a row that another broker has recalled in these columns. Its values need only be
     /// JSON, since any of them may be in an earlier type.
-    pub fn encode_recalled_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Problem> {
+    pub fn encode_recalled_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Error> {
         let (values, others) = self.members(json)?;
         let (mut writer, mut key_spans) = (Writer::new(limits), vec![0..0; self.key.len()]);
         for (index, value) in values.into_iter().enumerate() {

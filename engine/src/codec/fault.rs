@@ -2,27 +2,28 @@
 
 use std::fmt::Display;
 
-use erstwhile_schemas::Problem;
 use erstwhile_schemas::excerpt;
+
+use crate::Error;
 
 pub(super) type Checked<T = ()> = Result<T, Fault>;
 
-/// A problem that gathers its path on the way out, so that good rows pay for no path.
+/// An error that gathers its path on the way out, so that good rows pay for no path.
 #[derive(Debug)]
-pub(super) struct Fault(Box<(Problem, String)>);
+pub(super) struct Fault(Box<(Error, String)>);
 
 impl Fault {
     #[cold]
-    pub fn new(problem: Problem) -> Self {
-        Self(Box::new((problem, String::new())))
+    pub fn new(error: Error) -> Self {
+        Self(Box::new((error, String::new())))
     }
 
     pub fn invalid(detail: impl Into<String>) -> Self {
-        Self::new(Problem::invalid(detail))
+        Self::new(Error::invalid(detail))
     }
 
     pub fn too_large(detail: impl Into<String>) -> Self {
-        Self::new(Problem::too_large(detail))
+        Self::new(Error::too_large(detail))
     }
 
     /// `found` is the JSON that stands where `expected` should.
@@ -49,13 +50,13 @@ impl Fault {
     }
 }
 
-impl From<Fault> for Problem {
+impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        let (mut problem, path) = *fault.0;
+        let (mut error, path) = *fault.0;
         if let Some(path) = path.strip_prefix('.') {
-            problem.detail = format!("field {path:?}: {}", problem.detail);
-            problem.field = Some(path.into());
+            error.detail = format!("field {path:?}: {}", error.detail);
+            error.field = Some(path.into());
         }
-        problem
+        error
     }
 }

@@ -8,8 +8,8 @@ use serde::de::{Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::fault::{Checked, Fault};
+use crate::Error;
 use crate::types::Fields;
-use erstwhile_schemas::Problem;
 
 /// For each of a list of fields, the text of its value if one was given.
 pub(super) type Slots<'a> = Vec<Option<&'a str>>;
@@ -118,11 +118,11 @@ impl<'a> Reader<'a> {
         let before = &self.text[..self.offset];
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        let mut problem =
-            Problem::invalid(format!("malformed JSON at line {line}, column {column}: {cause}"));
-        problem.line = u32::try_from(line).ok();
-        problem.column = u32::try_from(column).ok();
-        Fault::new(problem)
+        let mut error =
+            Error::invalid(format!("malformed JSON at line {line}, column {column}: {cause}"));
+        error.line = u32::try_from(line).ok();
+        error.column = u32::try_from(column).ok();
+        Fault::new(error)
     }
 }
 

@@ -36,8 +36,7 @@ use super::odd::Moment;
 use super::value::{BASE64, Writer};
 use super::{number, time};
 use crate::types::{Field, Type};
-use crate::{Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Schema};
 
 /// A row's key.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -50,7 +49,7 @@ pub struct Key {
 
 impl Schema {
     /// The key in `json_object`, which has the key's columns and no others.
-    pub fn encode_key(&self, json_object: &str, limits: &Limits) -> Result<Key, Problem> {
+    pub fn encode_key(&self, json_object: &str, limits: &Limits) -> Result<Key, Error> {
         let slots = slots_of(&self.columns, json_object)?;
         let stray = |&index: &usize| slots[index].is_some() && self.key_places[index].is_none();
         if let Some(index) = (0..slots.len()).find(stray) {
@@ -62,9 +61,9 @@ impl Schema {
     }
 
     /// The key whose columns, in order, are `parts`: plain text, with no quotes around strings.
-    pub fn key_from_text(&self, parts: &[String], limits: &Limits) -> Result<Key, Problem> {
+    pub fn key_from_text(&self, parts: &[String], limits: &Limits) -> Result<Key, Error> {
         if parts.len() != self.key.len() {
-            return Err(Problem::invalid(format!(
+            return Err(Error::invalid(format!(
                 "expected one key value for each of ({}), in that order, found {}",
                 self.key_names().join(", "),
                 parts.len()
@@ -91,12 +90,12 @@ impl Schema {
         &self,
         values: impl Iterator<Item = &'a str>,
         limits: &Limits,
-    ) -> Result<Key, Problem> {
+    ) -> Result<Key, Error> {
         Ok(self.key_from(values.map(Some).chain(std::iter::repeat(None)), limits)?)
     }
 
     /// The key of a row that is stored in this schema.
-    pub fn key_of(&self, stored_row_json: &str) -> Result<Key, Problem> {
+    pub fn key_of(&self, stored_row_json: &str) -> Result<Key, Error> {
         let (slots, _) = self.members(stored_row_json)?;
         Ok(self.key_from(self.key.iter().map(|&index| slots[index]), &Limits::NONE)?)
     }
@@ -109,13 +108,13 @@ impl Schema {
 
     /// The key of the encoded `row`, with each generated key column as `decide` has it. That is
     /// given the column's place and the row's value, and returns JSON.
-    pub fn complete_key<'a>(
+    pub fn complete_key<'a, E: From<Error>>(
         &self,
         row: &'a str,
         limits: &Limits,
-        mut decide: impl FnMut(usize, Option<&'a str>) -> Result<Cow<'a, str>, Problem>,
-    ) -> Result<Key, Problem> {
-        let (slots, _) = self.members(row)?;
+        mut decide: impl FnMut(usize, Option<&'a str>) -> Result<Cow<'a, str>, E>,
+    ) -> Result<Key, E> {
+        let (slots, _) = self.members(row).map_err(Error::from)?;
         let mut values = Vec::with_capacity(self.key.len());
         for &index in &self.key {
             let column = &self.columns[index];
@@ -123,12 +122,12 @@ impl Schema {
                 None => slots[index].map(Cow::from),
                 Some(_) => {
                     let value = decide(index, slots[index])?;
-                    check_key_size(column, &value)?;
+                    check_key_size(column, &value).map_err(Error::from)?;
                     Some(value)
                 }
             });
         }
-        Ok(self.key_from(values.iter().map(Option::as_deref), limits)?)
+        Ok(self.key_from(values.iter().map(Option::as_deref), limits).map_err(Error::from)?)
     }
 
     fn key_from<'a>(

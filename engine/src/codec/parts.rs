@@ -6,8 +6,7 @@ use super::fault::Checked;
 use super::json::{Others, Reader, Slots, is_number, one_value, unquote};
 use super::number;
 use super::value::Writer;
-use crate::{Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Schema};
 
 impl Schema {
     /// The members of `text`, which is one object and nothing more.
@@ -20,7 +19,7 @@ impl Schema {
 
     /// The name and JSON of each value of a row that is stored in this schema: the columns in
     /// order, then a collection's other fields.
-    pub fn split<'a>(&self, stored_row: &'a str) -> Result<Vec<(Cow<'a, str>, &'a str)>, Problem> {
+    pub fn split<'a>(&self, stored_row: &'a str) -> Result<Vec<(Cow<'a, str>, &'a str)>, Error> {
         let mut values = Vec::with_capacity(self.columns.len());
         Reader::new(stored_row).object(|label, value| {
             values.push((unquote(label)?, value));
@@ -30,7 +29,7 @@ impl Schema {
     }
 
     /// The JSON that `object` has for each column, if any.
-    pub fn column_values<'a>(&self, object: &'a str) -> Result<Vec<Option<&'a str>>, Problem> {
+    pub fn column_values<'a>(&self, object: &'a str) -> Result<Vec<Option<&'a str>>, Error> {
         Ok(self.members(object)?.0)
     }
 
@@ -40,10 +39,10 @@ impl Schema {
         column: usize,
         json: &str,
         limits: &Limits,
-    ) -> Result<String, Problem> {
+    ) -> Result<String, Error> {
         let (Some(field), Some(place)) = (self.columns.get(column), self.key_places.get(column))
         else {
-            return Err(Problem::invalid(format!("the table has no column {column}")));
+            return Err(Error::invalid(format!("the table has no column {column}")));
         };
         let (mut writer, json) = (Writer::new(limits), one_value(json)?);
         match place {
@@ -55,7 +54,7 @@ impl Schema {
     }
 
     /// A stored row cut down to its key and those of `names` that it has, in the row's order.
-    pub fn project(&self, stored_row: &str, names: &[String]) -> Result<String, Problem> {
+    pub fn project(&self, stored_row: &str, names: &[String]) -> Result<String, Error> {
         let mut kept: Vec<_> = self.key_places.iter().map(Option::is_some).collect();
         for index in names.iter().filter_map(|name| self.columns.find(name)) {
             kept[index] = true;
@@ -81,7 +80,7 @@ impl Schema {
         old: &str,
         ids: &[u32],
         limits: &Limits,
-    ) -> Result<String, Problem> {
+    ) -> Result<String, Error> {
         let ((new, others), (old, _)) = (self.members(row)?, self.members(old)?);
         let mut writer = Writer::new(limits);
         for (index, id) in self.ids.iter().enumerate() {
@@ -97,13 +96,13 @@ impl Schema {
 
     /// The encoded `row` with each generated column as `decide` has it. That is given the column's
     /// place and the row's value, and returns canonical JSON.
-    pub fn complete_row<'a>(
+    pub fn complete_row<'a, E: From<Error>>(
         &self,
         row: &'a str,
         limits: &Limits,
-        mut decide: impl FnMut(usize, Option<&'a str>) -> Result<Cow<'a, str>, Problem>,
-    ) -> Result<String, Problem> {
-        let (slots, others) = self.members(row)?;
+        mut decide: impl FnMut(usize, Option<&'a str>) -> Result<Cow<'a, str>, E>,
+    ) -> Result<String, E> {
+        let (slots, others) = self.members(row).map_err(Error::from)?;
         let mut writer = Writer::new(limits);
         writer.out.reserve(row.len() + 64);
         for (index, (column, given)) in self.columns.iter().zip(slots).enumerate() {
@@ -111,12 +110,12 @@ impl Schema {
             match (&column.generator, given) {
                 (Some(_), _) => writer.out.push_str(&decide(index, given)?),
                 (None, Some(json)) => writer.out.push_str(json),
-                (None, None) => writer.field(column, None, 0)?,
+                (None, None) => writer.field(column, None, 0).map_err(Error::from)?,
             }
         }
         writer.copy_others(&others);
         writer.out.push('}');
-        writer.check_size()?;
+        writer.check_size().map_err(Error::from)?;
         Ok(writer.out)
     }
 }

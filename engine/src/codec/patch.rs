@@ -7,12 +7,11 @@ use super::fault::{Checked, Fault};
 use super::json::{Others, Reader, Slots, slots_of, unquote};
 use super::value::{Writer, required};
 use crate::types::{Fields, Type};
-use crate::{Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Schema};
 
 impl Schema {
     /// Refuses a patch that could apply to no row.
-    pub fn check_patch(&self, patch: &str, limits: &Limits) -> Result<(), Problem> {
+    pub fn check_patch(&self, patch: &str, limits: &Limits) -> Result<(), Error> {
         self.checked_patch(patch, limits)?;
         Ok(())
     }
@@ -24,7 +23,7 @@ impl Schema {
         old_row_json: &str,
         patch: &str,
         limits: &Limits,
-    ) -> Result<String, Problem> {
+    ) -> Result<String, Error> {
         let (changes, other_changes) = self.checked_patch(patch, limits)?;
         let (old, old_others) = self.members(old_row_json)?;
         let mut writer = Writer::new(limits);

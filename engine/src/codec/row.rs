@@ -7,8 +7,7 @@ use super::fault::{Checked, Fault};
 use super::json::{Others, Reader, Slots};
 use super::key::check_key_size;
 use super::value::Writer;
-use crate::{Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Schema};
 
 /// A row that fits its schema.
 ///
@@ -86,7 +85,7 @@ impl<'a> RowEncoder<'a> {
 
 impl Schema {
     /// Checks and encodes one JSON object.
-    pub fn encode_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Problem> {
+    pub fn encode_row(&self, json: &str, limits: &Limits) -> Result<EncodedRow, Error> {
         let mut reader = Reader::new(json);
         let mut encoder = RowEncoder::new(self, limits);
         encoder.writer.out.reserve(json.len().min(limits.row_bytes));
@@ -100,7 +99,7 @@ impl Schema {
         &self,
         values: impl Iterator<Item = &'a str>,
         limits: &Limits,
-    ) -> Result<EncodedRow, Problem> {
+    ) -> Result<EncodedRow, Error> {
         let mut encoder = RowEncoder::new(self, limits);
         encoder.slots.reserve(self.columns.len());
         let mut size = 1;
@@ -110,7 +109,7 @@ impl Schema {
         }
         let (found, wanted) = (encoder.slots.len(), self.columns.len());
         if found != wanted {
-            return Err(Problem::invalid(format!("expected {wanted} values, found {found}")));
+            return Err(Error::invalid(format!("expected {wanted} values, found {found}")));
         }
         size += self.columns.labels().iter().map(|label| label.len() + 2).sum::<usize>();
         encoder.writer.out.reserve(size.min(limits.row_bytes));
@@ -118,9 +117,9 @@ impl Schema {
     }
 
     /// Checks and encodes one object, an array of them, or JSON Lines, in one pass.
-    pub fn encode_rows(&self, body: &str, limits: &Limits) -> Result<Vec<EncodedRow>, Problem> {
+    pub fn encode_rows(&self, body: &str, limits: &Limits) -> Result<Vec<EncodedRow>, Error> {
         if body.len() > limits.request_bytes {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "the body is {} bytes, and limits.request_bytes is {}; send fewer rows at a time",
                 body.len(),
                 limits.request_bytes
@@ -128,7 +127,7 @@ impl Schema {
         }
         let mut reader = Reader::new(body.strip_prefix('\u{feff}').unwrap_or(body));
         if reader.rest().is_empty() {
-            return Err(Problem::invalid(
+            return Err(Error::invalid(
                 "the body is empty; send a JSON object, an array of them, or JSON Lines",
             ));
         }
@@ -141,19 +140,17 @@ impl Schema {
             } else {
                 encoder.next(&mut reader)
             };
-            let row = row.map_err(|fault| Problem::from(fault).in_item("row", rows.len()))?;
+            let row = row.map_err(|fault| Error::from(fault).in_row(rows.len()))?;
             total = total.saturating_add(row.json.len() + row.key.json.len());
             if total > limits.transaction_bytes {
-                let problem = Problem::transaction_too_large(format!(
+                let error = Error::transaction_too_large(format!(
                     "the rows so far come to {total} bytes, and limits.transaction_bytes is {}; \
                      send fewer rows at a time",
                     limits.transaction_bytes
                 ));
-                return Err(problem.in_item("row", rows.len()));
+                return Err(error.in_row(rows.len()));
             }
-            limits
-                .check_rows(rows.len() + 1)
-                .map_err(|problem| problem.in_item("row", rows.len()))?;
+            limits.check_rows(rows.len() + 1).map_err(|error| error.in_row(rows.len()))?;
             rows.push(row);
         }
         reader.end()?;

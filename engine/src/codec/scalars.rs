@@ -7,12 +7,11 @@ use jiff::civil::{Date, DateTime};
 
 use super::value::{BASE64, Writer};
 use super::{json, time};
-use crate::Limits;
 use crate::types::Type;
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits};
 
 /// The canonical form of `json`, one well-formed value, as a `ty`.
-pub fn encode(ty: &Type, json: &str, limits: &Limits) -> Result<String, Problem> {
+pub fn encode(ty: &Type, json: &str, limits: &Limits) -> Result<String, Error> {
     let mut writer = Writer::new(limits);
     writer.value(ty, json, 0)?;
     Ok(writer.out)

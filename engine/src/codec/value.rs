@@ -10,9 +10,8 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use super::fault::{Checked, Fault};
 use super::json::{self, Reader, is_number, push_string, unquote};
 use super::{number, time};
-use crate::Limits;
 use crate::types::{Field, Fields, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits};
 
 /// Reads with or without padding, and writes with it.
 pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -21,18 +20,14 @@ pub(super) const BASE64: GeneralPurpose = GeneralPurpose::new(
 );
 
 /// The canonical form of `json`, one well-formed value, in `field`.
-pub(crate) fn canonical(field: &Field, json: &str, limits: &Limits) -> Result<String, Problem> {
+pub(crate) fn canonical(field: &Field, json: &str, limits: &Limits) -> Result<String, Error> {
     let mut writer = Writer::new(limits);
     writer.field(field, Some(json), 0)?;
     Ok(writer.out)
 }
 
 /// As [`canonical`], for text that may be anything.
-pub(crate) fn parse_canonical(
-    field: &Field,
-    text: &str,
-    limits: &Limits,
-) -> Result<String, Problem> {
+pub(crate) fn parse_canonical(field: &Field, text: &str, limits: &Limits) -> Result<String, Error> {
     canonical(field, json::one_value(text).map_err(|fault| fault.in_field(&field.name))?, limits)
 }
 

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::Type;
 use crate::codec::quote;
 use crate::expr::path::{self, Step};
-use erstwhile_schemas::Problem;
+use crate::{Error, Type};
 use erstwhile_schemas::excerpt;
 
 type Members<'a> = Vec<(Cow<'a, str>, &'a str)>;
@@ -27,7 +26,7 @@ pub fn in_member(
     (name, ty): (&str, Option<&Type>),
     rest: &[Step],
     change: &Change<'_>,
-) -> Result<String, Problem> {
+) -> Result<String, Error> {
     let members = path::members(json);
     let old = members.iter().flatten().rfind(|member| member.0 == name).map(|member| member.1);
     if old.is_none() && matches!(change, Change::Remove) {
@@ -48,7 +47,7 @@ fn at(
     ty: Option<&Type>,
     steps: &[Step],
     change: &Change<'_>,
-) -> Result<Option<String>, Problem> {
+) -> Result<Option<String>, Error> {
     Ok(Some(match (steps.split_first(), change) {
         (Some((Step::Name(name), rest)), _) => {
             in_member(json, path::member(ty, name), rest, change)?
@@ -60,7 +59,7 @@ fn at(
                     || format!("there is no element {index}; ADD appends one to an array");
                 return match change {
                     Change::Remove => Ok(Some(json.into())),
-                    _ => Err(Problem::invalid(missing())),
+                    _ => Err(Error::invalid(missing())),
                 };
             };
             let new = at(old, path::element_type(ty), rest, change)?;
@@ -79,7 +78,7 @@ fn at(
 }
 
 /// The object `json` with the members of the object `value`.
-pub fn put(json: &str, ty: Option<&Type>, value: &str) -> Result<String, Problem> {
+pub fn put(json: &str, ty: Option<&Type>, value: &str) -> Result<String, Error> {
     let mut members = or_empty(path::members(json), json, "an object")?;
     let added = or_empty(path::members(value), value, "an object to PUT")?;
     let mut places: HashMap<_, _> =
@@ -96,10 +95,10 @@ pub fn put(json: &str, ty: Option<&Type>, value: &str) -> Result<String, Problem
 }
 
 /// The contents of a container, for which null stands as an empty one.
-fn or_empty<T>(contents: Option<Vec<T>>, json: &str, expected: &str) -> Result<Vec<T>, Problem> {
+fn or_empty<T>(contents: Option<Vec<T>>, json: &str, expected: &str) -> Result<Vec<T>, Error> {
     contents
         .or_else(|| (json == "null").then(Vec::new))
-        .ok_or_else(|| Problem::invalid(format!("expected {expected}, found {}", excerpt(json))))
+        .ok_or_else(|| Error::invalid(format!("expected {expected}, found {}", excerpt(json))))
 }
 
 fn set<'a>(members: &mut Members<'a>, name: &'a str, json: &'a str) {

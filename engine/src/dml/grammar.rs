@@ -1,10 +1,9 @@
 //! The grammar of statements on rows.
 
 use super::{Clauses, Dml, Edit, Item, TtlClause, Verb};
-use crate::Statement;
 use crate::expr::{Expr, Grammar};
 use crate::sql::{Kind, Parsed, Parser};
-use erstwhile_schemas::Problem;
+use crate::{Error, Statement};
 
 const VERBS: [(&str, Verb); 5] = [
     ("SELECT", Verb::Select),
@@ -193,7 +192,7 @@ impl Reader<'_, '_> {
             let parser = &mut *self.grammar.parser;
             if self.clauses.edits.len() > parser.limits.columns {
                 let detail = "the statement has more changes than limits.columns";
-                return Err(parser.locate(parser.token, Problem::too_large(detail)));
+                return Err(parser.locate(parser.token, Error::too_large(detail)));
             }
             if !parser.eat_symbol(",") && !parser.at("SET TTL") {
                 return Ok(());

@@ -26,7 +26,7 @@ pub use writes::{NewRow, Ttl};
 
 use super::Limits;
 use super::expr::{Expr, Terms};
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 /// `SELECT`, `INSERT`, `UPSERT`, `UPDATE` or `DELETE`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub struct Dml {
 
 impl Dml {
     /// Gives each `?` its value, which is well-formed JSON.
-    pub fn set_parameters(&mut self, values: &[&str], limits: &Limits) -> Result<(), Problem> {
+    pub fn set_parameters(&mut self, values: &[&str], limits: &Limits) -> Result<(), Error> {
         Arc::make_mut(&mut self.terms).set_parameters(values, limits)
     }
 

@@ -3,18 +3,18 @@
 use std::collections::HashSet;
 
 use super::{Candidate, Item, Plan};
+use crate::Error;
 use crate::codec::quote;
 use crate::expr::path::Step;
 use crate::expr::{Expr, Scope};
-use erstwhile_schemas::Problem;
 use erstwhile_schemas::excerpt;
 
 impl Plan {
     /// Checks the output, and gives each item its label.
-    pub(super) fn name_output(&self) -> Result<Vec<String>, Problem> {
+    pub(super) fn name_output(&self) -> Result<Vec<String>, Error> {
         let (items, most) = (&self.dml.clauses.output, self.binding.limits.columns);
         if items.len() > most {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "the result has {} columns, and limits.columns is {most}",
                 items.len()
             )));
@@ -22,7 +22,7 @@ impl Plan {
         let mut taken = HashSet::new();
         let mut take = |label: &String| match taken.replace(label.clone()) {
             None => Ok(()),
-            Some(_) => Err(Problem::invalid(format!(
+            Some(_) => Err(Error::invalid(format!(
                 "the result has two columns named {}; rename one with AS",
                 excerpt(label)
             ))),
@@ -47,10 +47,10 @@ impl Plan {
         Ok(labels)
     }
 
-    fn check_qualifier(&self, qualifier: Option<&str>) -> Result<(), Problem> {
+    fn check_qualifier(&self, qualifier: Option<&str>) -> Result<(), Error> {
         let table = self.dml.alias.as_ref().unwrap_or(&self.dml.table);
         match qualifier.filter(|qualifier| !qualifier.eq_ignore_ascii_case(table)) {
-            Some(other) => Err(Problem::invalid(format!(
+            Some(other) => Err(Error::invalid(format!(
                 "{:?} is not the table or its alias; write * for every column",
                 excerpt(other)
             ))),
@@ -79,7 +79,7 @@ impl Plan {
     }
 
     /// Appends the output for `row`, as a JSON object.
-    pub fn write_output(&self, row: &Candidate<'_>, out: &mut String) -> Result<(), Problem> {
+    pub fn write_output(&self, row: &Candidate<'_>, out: &mut String) -> Result<(), Error> {
         let (scope, start) = (Scope::new(&self.binding, Some(row)), out.len());
         // Room for a whole row and as much again.
         let most = self.binding.limits.row_bytes.max(row.row.json.len()).saturating_mul(2);
@@ -91,13 +91,13 @@ impl Plan {
                     out.push_str(members.unwrap_or_default());
                 }
                 Item::Value(expr, _) => {
-                    let json = scope.json(expr).map_err(|problem| row.blame(problem))?;
+                    let json = scope.json(expr).map_err(|error| row.blame(error))?;
                     out.extend([label.as_str(), ":", &*json]);
                 }
             }
             if out.len() - start > most {
                 let detail = "the result's row is more than twice limits.row_bytes; select less";
-                return Err(row.blame(Problem::too_large(detail)));
+                return Err(row.blame(Error::too_large(detail)));
             }
         }
         out.push('}');

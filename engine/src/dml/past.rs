@@ -9,8 +9,7 @@ use std::sync::Arc;
 use super::Plan;
 use crate::codec::canonical;
 use crate::expr::Origin;
-use crate::{Limits, Schema};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Schema};
 
 /// A version of a row, ready for [`Plan::version`].
 pub struct Recalled<'a> {
@@ -34,7 +33,7 @@ pub(super) fn former_column(schemas: &[Arc<Schema>], name: &str) -> Option<Origi
 
 impl Plan {
     /// Reads a version that is stored as `json`, in the schema `written_in`.
-    pub fn recall<'a>(&self, json: &'a str, written_in: &Schema) -> Result<Recalled<'a>, Problem> {
+    pub fn recall<'a>(&self, json: &'a str, written_in: &Schema) -> Result<Recalled<'a>, Error> {
         let in_schema = |schema: &Schema| match schema.version == written_in.version {
             true => Ok(Cow::from(json)),
             false => schema.recall(json, written_in).map(Cow::from),

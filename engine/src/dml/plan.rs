@@ -11,8 +11,8 @@ use super::{Dml, Item, Verb};
 use crate::codec::quote;
 use crate::expr::path::Step;
 use crate::expr::{Binding, Expr, LazyRow, Origin, Scope, Side, Slot, Source, Value};
-use crate::{Limits, Schema, TableDef};
-use erstwhile_schemas::{Problem, Time};
+use crate::{Error, Limits, Schema, TableDef};
+use erstwhile_schemas::Time;
 
 /// What a statement does to a table of one schema.
 pub struct Plan {
@@ -40,7 +40,7 @@ pub struct Candidate<'a> {
 }
 
 impl Source for Candidate<'_> {
-    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Problem> {
+    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Error> {
         let time = |time: Option<Time>| time.map_or("null".into(), |at| format!("\"{at}\"").into());
         match slot.origin {
             Origin::RowStart => Ok(time(self.start)),
@@ -68,18 +68,23 @@ impl Candidate<'_> {
         Self { start: Some(start), end, ..self }
     }
 
-    /// Says that `problem` arose at this row.
-    pub fn blame(&self, mut problem: Problem) -> Problem {
-        if let Ok(key) = self.schema.key_of(self.row.json) {
-            problem.detail = format!("at the row {}: {}", key.json, problem.detail);
+    /// Says that `error` arose at this row.
+    pub fn blame(&self, mut error: Error) -> Error {
+        if let Some(place) = self.place() {
+            error.detail = format!("{place}: {}", error.detail);
         }
-        problem
+        error
+    }
+
+    /// The words that go before an error which arose at this row.
+    pub fn place(&self) -> Option<String> {
+        self.schema.key_of(self.row.json).ok().map(|key| format!("at the row {}", key.json))
     }
 }
 
 impl Plan {
     /// Refuses all that is wrong with `dml` whatever the rows are. Its parameters have been set.
-    pub fn new(dml: &Arc<Dml>, table: &TableDef, limits: &Limits) -> Result<Self, Problem> {
+    pub fn new(dml: &Arc<Dml>, table: &TableDef, limits: &Limits) -> Result<Self, Error> {
         Self::with_schemas(dml, table, &[], limits)
     }
 
@@ -90,7 +95,7 @@ impl Plan {
         table: &TableDef,
         schemas: &[Arc<Schema>],
         limits: &Limits,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         let clauses = &dml.clauses;
         let schemas = if clauses.times.has_system_time() { schemas } else { &[] };
         let mut binding = Binding::new(&dml.terms, &table.schema, limits, |path| {
@@ -156,17 +161,17 @@ impl Plan {
     }
 
     /// Whether `WHERE` is true of `row`, and its period meets any that the statement names.
-    pub fn matches(&self, row: &Candidate<'_>) -> Result<bool, Problem> {
+    pub fn matches(&self, row: &Candidate<'_>) -> Result<bool, Error> {
         if !self.is_in_time(row)? {
             return Ok(false);
         }
         let Some(condition) = &self.dml.clauses.condition else { return Ok(true) };
         let truth = Scope::new(&self.binding, Some(row)).truth(condition);
-        Ok(truth.map_err(|problem| row.blame(problem))? == Some(true))
+        Ok(truth.map_err(|error| row.blame(error))? == Some(true))
     }
 
     /// `fixed` of the key's first columns have one value each, and so need not be named.
-    fn check_order(&self, fixed: usize) -> Result<(), Problem> {
+    fn check_order(&self, fixed: usize) -> Result<(), Error> {
         let (key, mut sorted) = (self.binding.schema.key_indexes(), fixed);
         for expr in &self.dml.clauses.order {
             let expr = self.aliased(expr).unwrap_or(expr);
@@ -177,7 +182,7 @@ impl Plan {
             match place.or(is_start.then_some(key.len())) {
                 Some(place) if place <= sorted => sorted = sorted.max(place + 1),
                 _ => {
-                    return Err(Problem::invalid(format!(
+                    return Err(Error::invalid(format!(
                         "ORDER BY is not supported other than in key order, which is ({}){}",
                         self.binding.schema.key_names().join(", "),
                         if is_start { ", then by row_start" } else { "" }
@@ -241,7 +246,7 @@ pub(super) fn whole_number<'a>(
     scope: &Scope<'a>,
     expr: &'a Expr,
     clause: &str,
-) -> Result<u64, Problem> {
+) -> Result<u64, Error> {
     let value = scope.value(expr)?;
     let whole = match &value {
         Value::Number(number) if number.compare(&number.truncated()).is_eq() => {
@@ -250,6 +255,6 @@ pub(super) fn whole_number<'a>(
         _ => None,
     };
     whole.ok_or_else(|| {
-        Problem::invalid(format!("{clause} takes a whole number from 0, found {}", value.shown()))
+        Error::invalid(format!("{clause} takes a whole number from 0, found {}", value.shown()))
     })
 }

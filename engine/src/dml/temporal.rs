@@ -8,8 +8,8 @@ use crate::codec::scalars;
 use crate::expr::{Binding, Expr, Grammar, Origin, Scope, Value};
 use crate::sql::Parsed;
 use crate::types::{about, fold};
-use crate::{Period, TableDef};
-use erstwhile_schemas::{Problem, Time};
+use crate::{Error, Period, TableDef};
+use erstwhile_schemas::Time;
 
 /// The versions that `FOR SYSTEM_TIME` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ impl Window<Expr> {
         ends(grammar, "TO").map(|[from, to]| Self::FromTo(from, to))
     }
 
-    fn instants(&self, binding: &Binding, name: &str) -> Result<Window<DateTime>, Problem> {
+    fn instants(&self, binding: &Binding, name: &str) -> Result<Window<DateTime>, Error> {
         let at = |expr| instant(&Scope::new(binding, None).value(expr)?, name);
         Ok(match self {
             Self::AsOf(instant) => Window::AsOf(at(instant)?),
@@ -105,9 +105,9 @@ fn ends(grammar: &mut Grammar<'_, '_>, between: &'static str) -> Parsed<[Expr; 2
     Ok([first, grammar.concatenation()?])
 }
 
-fn instant(value: &Value<'_>, clause: &str) -> Result<DateTime, Problem> {
+fn instant(value: &Value<'_>, clause: &str) -> Result<DateTime, Error> {
     value.instant().or_else(|| scalars::timestamp(value.as_text()?)).ok_or_else(|| {
-        Problem::invalid(format!(
+        Error::invalid(format!(
             "FOR {clause} takes a date or a time, such as '2026-12-25T09:00:00Z', found {}",
             value.shown()
         ))
@@ -182,11 +182,11 @@ impl Times {
         verb: Verb,
         table: &TableDef,
         binding: &Binding,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         let mut times = Self::default();
         if let Some(window) = &clauses.system {
             if table.versioning.is_none() {
-                return Err(Problem::conflict(format!(
+                return Err(Error::conflict(format!(
                     "{0} keeps no history; to keep it from now on, run ALTER TABLE {0} ADD SYSTEM \
                      VERSIONING",
                     table.name
@@ -201,10 +201,9 @@ impl Times {
             // The ends become values of rows, and so are rounded as those are.
             let stored = |expr, column| {
                 let json = Scope::new(binding, None).json(expr)?;
-                table.schema.encode_value(column, &json, &binding.limits).map_err(|mut problem| {
-                    problem.detail =
-                        format!("FOR PORTION OF {}: {}", period.name(), problem.detail);
-                    problem
+                table.schema.encode_value(column, &json, &binding.limits).map_err(|mut error| {
+                    error.detail = format!("FOR PORTION OF {}: {}", period.name(), error.detail);
+                    error
                 })
             };
             let ends = [stored(from, period.columns[0])?, stored(to, period.columns[1])?];
@@ -216,16 +215,16 @@ impl Times {
     }
 }
 
-fn period_named<'t>(table: &'t TableDef, name: &str) -> Result<&'t Period, Problem> {
+fn period_named<'t>(table: &'t TableDef, name: &str) -> Result<&'t Period, Error> {
     let advice = match table.schema.period() {
         Some(period) if fold(period.name()) == fold(name) => return Ok(period),
         Some(period) => format!("its period is {:?}", period.name()),
         None => "a table gets one from PERIOD FOR in CREATE TABLE".into(),
     };
-    Err(Problem::invalid(format!("{} has no period {name:?}; {advice}", table.name)))
+    Err(Error::invalid(format!("{} has no period {name:?}; {advice}", table.name)))
 }
 
-fn stored_instant(json: &str) -> Result<DateTime, Problem> {
+fn stored_instant(json: &str) -> Result<DateTime, Error> {
     instant(&Value::read(json.into(), None), "a period")
 }
 
@@ -245,13 +244,13 @@ impl Plan {
     }
 
     /// The JSON of the start and of the end of the period of `row`.
-    fn bounds<'a>(&self, period: &Period, row: &Candidate<'a>) -> Result<[&'a str; 2], Problem> {
+    fn bounds<'a>(&self, period: &Period, row: &Candidate<'a>) -> Result<[&'a str; 2], Error> {
         let read = |column| row.row.read(&self.binding.schema, Origin::Column(column), "");
         Ok([read(period.columns[0])?, read(period.columns[1])?])
     }
 
     /// Whether the period of `row` meets the application time that the statement names.
-    pub(super) fn is_in_time(&self, row: &Candidate<'_>) -> Result<bool, Problem> {
+    pub(super) fn is_in_time(&self, row: &Candidate<'_>) -> Result<bool, Error> {
         let Some((window, period)) = self.times.application.zip(self.binding.schema.period())
         else {
             return Ok(true);
@@ -261,7 +260,7 @@ impl Plan {
     }
 
     /// Refuses a change to the column at `column`, if `FOR PORTION OF` sets it.
-    pub(super) fn check_not_cut(&self, column: usize) -> Result<(), Problem> {
+    pub(super) fn check_not_cut(&self, column: usize) -> Result<(), Error> {
         match self.binding.schema.period().filter(|_| self.times.portion.is_some()) {
             Some(period) if period.columns.contains(&column) => {
                 let name = &self.binding.schema.columns()[column].name;
@@ -270,7 +269,7 @@ impl Plan {
                      clause",
                     period.name()
                 );
-                Err(about(name, Problem::invalid(detail)))
+                Err(about(name, Error::invalid(detail)))
             }
             _ => Ok(()),
         }
@@ -278,7 +277,7 @@ impl Plan {
 
     /// What `UPDATE` or `DELETE` cuts `row`, which matches, into, in order of time. Without
     /// `FOR PORTION OF`, the one piece is the whole row. An updated piece has its new values.
-    pub fn pieces(&self, row: &Candidate<'_>) -> Result<Vec<Piece>, Problem> {
+    pub fn pieces(&self, row: &Candidate<'_>) -> Result<Vec<Piece>, Error> {
         let (schema, old) = (&self.binding.schema, row.row.json);
         let target = match self.verb() {
             Verb::Update => self.updated(row)?,

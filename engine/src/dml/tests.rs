@@ -8,8 +8,8 @@ use proptest::sample::select;
 
 use super::{KeyRange, Plan, Ttl};
 use crate::tests::properties::config;
-use crate::{Ddl, Limits, Statement, TableDef, parse};
-use erstwhile_schemas::{Problem, Span};
+use crate::{Ddl, Error, Limits, Statement, TableDef, parse};
+use erstwhile_schemas::Span;
 
 pub fn table(columns: &str) -> TableDef {
     create(&format!("CREATE TABLE t ({columns})"))
@@ -24,14 +24,14 @@ fn create(sql: &str) -> TableDef {
     }
 }
 
-pub fn plan(table: &TableDef, sql: &str, parameters: &[&str]) -> Result<Plan, Problem> {
+pub fn plan(table: &TableDef, sql: &str, parameters: &[&str]) -> Result<Plan, Error> {
     let limits = Limits::default();
     let Statement::Dml(mut dml) = parse(sql, &limits)? else { panic!("{sql} is no DML") };
     dml.set_parameters(parameters, &limits)?;
     Plan::new(&Arc::from(dml), table, &limits)
 }
 
-pub fn output(plan: &Plan, row: &str) -> Result<String, Problem> {
+pub fn output(plan: &Plan, row: &str) -> Result<String, Error> {
     let mut json = String::new();
     plan.write_output(&plan.candidate(row, &"r1"), &mut json).map(|()| json)
 }
@@ -137,9 +137,9 @@ fn what_a_query_engine_would_do_is_refused_by_name() {
         ("SELECT trim(b) FROM t", "function trim"),
         ("INSERT INTO t SELECT * FROM u", "INSERT ... SELECT"),
     ] {
-        let problem = plan(&bags(), sql, &[]).err().expect(sql);
-        assert!(problem.detail.contains(words), "{problem}");
-        assert!(problem.detail.contains("not supported"), "{problem}");
+        let error = plan(&bags(), sql, &[]).err().expect(sql);
+        assert!(error.detail.contains(words), "{error}");
+        assert!(error.detail.contains("not supported"), "{error}");
     }
     assert!(plan(&bags(), "SELECT * FROM t WHERE a = 1 ORDER BY b", &[]).is_ok());
 }

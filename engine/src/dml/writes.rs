@@ -5,10 +5,11 @@ use std::borrow::Cow;
 use super::edit::{self, Change};
 use super::plan::whole_number;
 use super::{Candidate, Edit, Plan, TtlClause};
+use crate::Error;
 use crate::expr::{Expr, Origin, Scope, path};
 use crate::types::about;
+use erstwhile_schemas::Span;
 use erstwhile_schemas::excerpt;
-use erstwhile_schemas::{Problem, Span};
 
 /// A row that has yet to be checked against its schema.
 #[derive(Debug)]
@@ -29,13 +30,13 @@ pub enum Ttl {
 }
 
 impl Plan {
-    pub(super) fn check_writes(&self) -> Result<(), Problem> {
+    pub(super) fn check_writes(&self) -> Result<(), Error> {
         let (binding, clauses) = (&self.binding, &self.dml.clauses);
         let is_known = |name: &&String| binding.schema.find(name).is_some();
         let unknown = clauses.columns.iter().find(|name| !is_known(name));
         if let Some(name) = unknown.filter(|_| !binding.schema.is_collection()) {
             let detail = format!("{name:?}: there is no such column; DESCRIBE lists the table's");
-            return Err(about(name, Problem::invalid(detail)));
+            return Err(about(name, Error::invalid(detail)));
         }
         for (target, edit) in &clauses.edits {
             self.check_edit(*target, edit)?;
@@ -46,7 +47,7 @@ impl Plan {
         Ok(())
     }
 
-    fn check_edit(&self, target: usize, edit: &Edit) -> Result<(), Problem> {
+    fn check_edit(&self, target: usize, edit: &Edit) -> Result<(), Error> {
         let binding = &self.binding;
         binding.path_type(target)?;
         let column = binding.column(&Expr::Path(target));
@@ -65,24 +66,24 @@ impl Plan {
             Edit::Set(value) => return binding.check(value),
             Edit::Add(_, value) => return binding.check_data(value),
         };
-        Err(self.at_path(target, Problem::invalid(refusal)))
+        Err(self.at_path(target, Error::invalid(refusal)))
     }
 
-    fn at_path(&self, target: usize, mut problem: Problem) -> Problem {
+    fn at_path(&self, target: usize, mut error: Error) -> Error {
         let spelled = path::spell(self.binding.steps(target));
-        problem.detail = format!("field {spelled:?}: {}", problem.detail);
-        about(&spelled, problem)
+        error.detail = format!("field {spelled:?}: {}", error.detail);
+        about(&spelled, error)
     }
 
     /// The rows of `VALUES`, each made only when it is taken.
-    pub fn inserted(&self) -> impl Iterator<Item = Result<NewRow, Problem>> {
+    pub fn inserted(&self) -> impl Iterator<Item = Result<NewRow, Error>> {
         self.dml.clauses.values.iter().map(|values| {
             let scope = Scope::new(&self.binding, None);
             Ok(NewRow { json: self.row_of(&scope, values)?, ttl: self.ttl(&scope)? })
         })
     }
 
-    fn row_of<'a>(&self, scope: &Scope<'a>, values: &'a [Option<Expr>]) -> Result<String, Problem> {
+    fn row_of<'a>(&self, scope: &Scope<'a>, values: &'a [Option<Expr>]) -> Result<String, Error> {
         let (schema, listed) = (&self.binding.schema, &self.dml.clauses.columns);
         let names: Vec<&str> = match listed.is_empty() {
             true => schema.columns().iter().map(|column| column.name.as_str()).collect(),
@@ -92,7 +93,7 @@ impl Plan {
         let has_document =
             schema.is_collection() && listed.is_empty() && values.len() == names.len() + 1;
         if values.len() != names.len() + usize::from(has_document) {
-            return Err(Problem::invalid(format!(
+            return Err(Error::invalid(format!(
                 "expected {} values, one for each of ({}), found {}",
                 names.len(),
                 excerpt(&names.join(", ")),
@@ -112,9 +113,7 @@ impl Plan {
             }
             let document = path::members(&json).ok_or_else(|| {
                 let found = excerpt(&json);
-                Problem::invalid(format!(
-                    "expected an object of fields after the key, found {found}"
-                ))
+                Error::invalid(format!("expected an object of fields after the key, found {found}"))
             })?;
             for (name, value) in document {
                 members.push((name.into_owned().into(), value.to_owned().into()));
@@ -124,7 +123,7 @@ impl Plan {
     }
 
     /// What `UPDATE` makes of `row`. Every expression reads the row as it was.
-    pub fn updated(&self, row: &Candidate<'_>) -> Result<NewRow, Problem> {
+    pub fn updated(&self, row: &Candidate<'_>) -> Result<NewRow, Error> {
         let (binding, mut json) = (&self.binding, row.row.json.to_owned());
         let scope = Scope::new(binding, Some(row));
         for (target, edit) in &self.dml.clauses.edits {
@@ -144,17 +143,18 @@ impl Plan {
                 };
                 scope.check_size(edited.len() / 2).map(|()| edited)
             };
-            json = apply().map_err(|problem| self.at_path(*target, problem))?;
+            json = apply().map_err(|error| self.at_path(*target, error))?;
         }
         Ok(NewRow { json, ttl: self.ttl(&scope)? })
     }
 
-    fn ttl<'a>(&'a self, scope: &Scope<'a>) -> Result<Option<Ttl>, Problem> {
+    fn ttl<'a>(&'a self, scope: &Scope<'a>) -> Result<Option<Ttl>, Error> {
         Ok(match &self.dml.clauses.ttl {
             None => None,
             Some(TtlClause::TableDefault) => Some(Ttl::TableDefault),
             Some(TtlClause::For(count, unit)) => {
-                Some(Ttl::For(format!("{} {unit}", whole_number(scope, count, "TTL")?).parse()?))
+                let span = format!("{} {unit}", whole_number(scope, count, "TTL")?).parse::<Span>();
+                Some(Ttl::For(span.map_err(|why| Error::invalid(why.detail))?))
             }
         })
     }

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::path::Step;
 use super::{Expr, Terms, Value};
-use crate::{Field, Limits, Schema, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Field, Limits, Schema, Type};
 
 /// Which row a path is read from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +59,7 @@ impl Origin {
 /// What expressions read: a row, or a change.
 pub trait Source {
     /// The JSON at the origin of `slot`, which is called `name`.
-    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Problem>;
+    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Error>;
 
     /// Whether it has a value in a type that its column no longer has, as a row in history may.
     fn has_misfit(&self) -> bool {
@@ -169,7 +168,7 @@ impl<'a> LazyRow<'a> {
         Self { json, fields: OnceCell::new() }
     }
 
-    pub fn read(&self, schema: &Schema, origin: Origin, name: &str) -> Result<&'a str, Problem> {
+    pub fn read(&self, schema: &Schema, origin: Origin, name: &str) -> Result<&'a str, Error> {
         let fields = match self.fields.get() {
             Some(fields) => fields,
             None => {

@@ -9,12 +9,11 @@ use serde_json::value::RawValue;
 use super::grammar::number_json;
 use super::{Number, Value};
 use crate::codec::{quote, scalars};
-use crate::{Limits, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Type};
 
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 
-pub fn cast<'a>(value: Value<'a>, ty: &'a Type, limits: &Limits) -> Result<Value<'a>, Problem> {
+pub fn cast<'a>(value: Value<'a>, ty: &'a Type, limits: &Limits) -> Result<Value<'a>, Error> {
     let json: Cow<'_, str> = match (value, ty) {
         (Value::Null, _) => return Ok(Value::Null),
         (value, Type::String) => quote(&value.text()).into(),
@@ -41,15 +40,15 @@ pub fn cast<'a>(value: Value<'a>, ty: &'a Type, limits: &Limits) -> Result<Value
         (Value::Timestamp(instant, _), Type::Date) => return Ok(Value::Date(instant.date())),
         (value, _) => value.into_json(),
     };
-    let json = scalars::encode(ty, &json, limits).map_err(|mut problem| {
-        problem.detail = format!("CAST: {}", problem.detail);
-        problem
+    let json = scalars::encode(ty, &json, limits).map_err(|mut error| {
+        error.detail = format!("CAST: {}", error.detail);
+        error
     })?;
     Ok(Value::read(json.into(), Some(ty)))
 }
 
 /// The number that `text` spells, perhaps with spaces, a plus or leading zeros.
-fn number_in(text: &str, limits: &Limits) -> Result<Option<Number>, Problem> {
+fn number_in(text: &str, limits: &Limits) -> Result<Option<Number>, Error> {
     let text = text.trim();
     let digits = text.strip_prefix(['+', '-']).unwrap_or(text);
     let json = number_json(text.starts_with('-'), digits);

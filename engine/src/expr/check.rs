@@ -6,10 +6,9 @@ use super::path::{self, Step};
 use super::{Binding, Constant, Expr, Function, Number, Origin, Value};
 use crate::codec::{Moment, scalars};
 use crate::types::about;
-use crate::{Limits, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Type};
 
-type Checked<T = ()> = Result<T, Problem>;
+type Checked<T = ()> = Result<T, Error>;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind<'a> {
@@ -91,7 +90,7 @@ impl Binding {
         let steps = self.steps(path);
         let refuse = |why: String| {
             let spelled = path::spell(steps);
-            about(&spelled, Problem::invalid(format!("{spelled:?}: {why}")))
+            about(&spelled, Error::invalid(format!("{spelled:?}: {why}")))
         };
         if self.slot(path).origin == Origin::Unknown {
             return Err(refuse("there is no such column; DESCRIBE lists the table's".into()));
@@ -233,7 +232,7 @@ impl Binding {
         }
         let allowed: Vec<_> = allowed.iter().map(|kind| kind.name()).collect();
         let (allowed, found) = (allowed.join(" or "), self.describe(expr, kind));
-        Err(Problem::invalid(format!("expected {allowed}, found {found}")))
+        Err(Error::invalid(format!("expected {allowed}, found {found}")))
     }
 
     fn comparable(&self, (a, a_kind): (&Expr, Kind<'_>), b: &Expr, orders: bool) -> Checked {
@@ -241,7 +240,7 @@ impl Binding {
         self.refuse_quoted_name(a, b)?;
         let refuse = |advice: &str| {
             let (a, b) = (self.describe(a, a_kind), self.describe(b, b_kind));
-            Err(Problem::invalid(format!("cannot compare {a} with {b}; {advice}")))
+            Err(Error::invalid(format!("cannot compare {a} with {b}; {advice}")))
         };
         if orders && [a_kind, b_kind].iter().any(|kind| matches!(kind, Kind::Array | Kind::Object))
         {
@@ -270,7 +269,7 @@ impl Binding {
             (Kind::Number, _, Some(text)) if is_float(text) => return Ok(()),
             _ => return refuse("CAST one of them"),
         };
-        read.map_or_else(|problem| refuse(&problem.detail), |_| Ok(()))
+        read.map_or_else(|error| refuse(&error.detail), |_| Ok(()))
     }
 
     /// Other dialects quote a column's name so, and `"nmae" != 'x'` would hold for every row.
@@ -298,9 +297,9 @@ fn outline(ty: &Type) -> String {
     ty.to_string().split('(').next().unwrap_or_default().into()
 }
 
-fn ambiguous(text: &str) -> Problem {
+fn ambiguous(text: &str) -> Error {
     let text = erstwhile_schemas::excerpt(text);
-    Problem::invalid(format!(
+    Error::invalid(format!(
         "{text:?} could be text or a column; write text in single quotes, or a column in backticks"
     ))
 }

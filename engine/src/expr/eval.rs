@@ -5,11 +5,10 @@ use std::cell::Cell;
 
 use super::number::Operator;
 use super::{Binding, Case, Comparison, Expr, Function, Number, Source, Value, cast, like, path};
-use crate::Type;
 use crate::codec::quote;
-use erstwhile_schemas::{ErrorCode, Problem};
+use crate::{Error, ErrorKind, Type};
 
-type Evaluated<T> = Result<T, Problem>;
+type Evaluated<T> = Result<T, Error>;
 
 /// The work that one row may take, in bytes handled, unless rows are allowed to be very large.
 const WORK_BYTES: usize = 256 << 20;
@@ -31,7 +30,7 @@ impl<'a> Scope<'a> {
         let left = self.work_left.get().checked_sub(bytes);
         self.work_left.set(left.unwrap_or(0));
         left.map(drop).ok_or_else(|| {
-            Problem::too_large("the expressions take too much work for one row; simplify them")
+            Error::too_large("the expressions take too much work for one row; simplify them")
         })
     }
 
@@ -40,7 +39,7 @@ impl<'a> Scope<'a> {
         let most = self.binding.limits.row_bytes;
         if bytes > most {
             let detail = format!("a computed value is larger than limits.row_bytes, {most}");
-            return Err(Problem::too_large(detail));
+            return Err(Error::too_large(detail));
         }
         Ok(())
     }
@@ -83,16 +82,16 @@ impl<'a> Scope<'a> {
             Expr::Object(members) => self.object(members),
             _ => self.predicate(expr).map(|truth| truth.map_or(Value::Null, Value::Boolean)),
         };
-        let value = value.or_else(|problem| self.excuse(problem).map(|()| Value::Null))?;
+        let value = value.or_else(|error| self.excuse(error).map(|()| Value::Null))?;
         self.spend(value.weight())?;
         Ok(value)
     }
 
     /// What cannot be worked out for a row with a value of an earlier type is null, and no error.
     #[cold]
-    fn excuse(&self, problem: Problem) -> Evaluated<()> {
+    fn excuse(&self, error: Error) -> Evaluated<()> {
         let has_misfit = || self.source.is_some_and(Source::has_misfit);
-        if problem.code == ErrorCode::Invalid && has_misfit() { Ok(()) } else { Err(problem) }
+        if error.kind == ErrorKind::Invalid && has_misfit() { Ok(()) } else { Err(error) }
     }
 
     fn predicate(&self, expr: &'a Expr) -> Evaluated<Option<bool>> {
@@ -144,7 +143,7 @@ impl<'a> Scope<'a> {
     fn read(&self, path: usize) -> Evaluated<(Cow<'a, str>, Option<&'a Type>)> {
         let binding = self.binding;
         let source = self.source.ok_or_else(|| {
-            Problem::invalid(format!(
+            Error::invalid(format!(
                 "no column can be read here, and {:?} is no value; write text in quotes",
                 path::spell(binding.steps(path))
             ))
@@ -171,7 +170,7 @@ impl<'a> Scope<'a> {
     /// A source's odd value stays as it is where `ty` has no place for it.
     fn cast(&self, value: Value<'a>, ty: &'a Type) -> Evaluated<Value<'a>> {
         let odd = (value.is_odd() && self.binding.schema.has_source_types()).then(|| value.clone());
-        cast::cast(value, ty, &self.binding.limits).or_else(|problem| odd.ok_or(problem))
+        cast::cast(value, ty, &self.binding.limits).or_else(|error| odd.ok_or(error))
     }
 
     fn negate(&self, operand: &'a Expr) -> Evaluated<Value<'a>> {
@@ -289,6 +288,6 @@ fn call(function: Function, value: Value<'_>) -> Evaluated<Value<'_>> {
     })
 }
 
-fn expected(what: &str, found: &Value<'_>) -> Problem {
-    Problem::invalid(format!("expected {what}, found {}; CAST converts a value", found.shown()))
+fn expected(what: &str, found: &Value<'_>) -> Error {
+    Error::invalid(format!("expected {what}, found {}; CAST converts a value", found.shown()))
 }

@@ -8,8 +8,8 @@ use super::path::{self, Step};
 use super::{Binding, Expr, Grammar, LazyRow, Origin, Scope, Side, Slot, Source, Terms};
 use crate::codec::quote;
 use crate::sql::Parser;
-use crate::{Limits, Schema};
-use erstwhile_schemas::{Op, Problem};
+use crate::{Error, Limits, Schema};
+use erstwhile_schemas::Op;
 
 /// A condition on changes, for any table.
 ///
@@ -27,7 +27,7 @@ pub struct Filter {
 pub struct BoundFilter {
     condition: Arc<Expr>,
     binding: Binding,
-    misfit: Option<Problem>,
+    misfit: Option<Error>,
 }
 
 /// The old row of a change.
@@ -45,9 +45,9 @@ pub enum Image<'a> {
 
 impl Filter {
     /// Reads a filter.
-    pub fn parse(text: &str, limits: &Limits) -> Result<Self, Problem> {
+    pub fn parse(text: &str, limits: &Limits) -> Result<Self, Error> {
         if text.len() > limits.statement_bytes {
-            return Err(Problem::too_large(format!(
+            return Err(Error::too_large(format!(
                 "the filter is {} bytes, and limits.statement_bytes is {}",
                 text.len(),
                 limits.statement_bytes
@@ -58,7 +58,7 @@ impl Filter {
         let (condition, terms) = (grammar.expression()?, grammar.terms);
         parser.end()?;
         if !terms.parameters.is_empty() {
-            return Err(Problem::invalid("a filter takes no parameters; write the value for `?`"));
+            return Err(Error::invalid("a filter takes no parameters; write the value for `?`"));
         }
         Ok(Self { condition: condition.into(), terms: terms.into(), limits: *limits })
     }
@@ -69,7 +69,7 @@ impl Filter {
     }
 
     /// Fails if it names a column that `schema` lacks, or has types that never fit.
-    pub fn check(&self, schema: &Schema) -> Result<(), Problem> {
+    pub fn check(&self, schema: &Schema) -> Result<(), Error> {
         self.bind(&Arc::new(schema.clone())).check()
     }
 
@@ -138,12 +138,12 @@ fn column_of(path: &[Step]) -> Option<&Step> {
 
 impl BoundFilter {
     /// Fails if it names a column that its schema lacks, or has types that never fit.
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), Error> {
         self.binding.check_condition(&self.condition)
     }
 
     /// Why it cannot judge rows of its schema, though it fitted the one that it was written for.
-    pub fn misfit(&self) -> Option<&Problem> {
+    pub fn misfit(&self) -> Option<&Error> {
         self.misfit.as_ref()
     }
 
@@ -200,14 +200,14 @@ impl Change<'_> {
 }
 
 impl Source for Change<'_> {
-    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Problem> {
+    fn json(&self, slot: Slot, name: &str) -> Result<Cow<'_, str>, Error> {
         let is_old =
             slot.side == Side::Before || (slot.side == Side::Unsaid && self.op == Op::Delete);
         match (slot.origin, if is_old { &self.before } else { &self.after }) {
             (Origin::Op, _) => Ok(quote(self.op.as_str()).into()),
             (Origin::Unknown, _) => Ok("null".into()),
             (origin, Some(_)) if is_old && self.lacks_old_value(origin) => {
-                Err(Problem::not_found("the old value is not known"))
+                Err(Error::not_found("the old value is not known"))
             }
             (origin, Some(row)) => row.read(self.schema, origin, name).map(Cow::from),
             (_, None) if !(is_old && self.is_missing) => Ok("null".into()),
@@ -216,7 +216,7 @@ impl Source for Change<'_> {
                 let place = if let Origin::Column(index) = origin { in_key(index) } else { None };
                 let part =
                     place.and_then(|place| Some(path::members(self.key_json)?.get(place)?.1));
-                part.map(Cow::from).ok_or_else(|| Problem::not_found("the image is missing"))
+                part.map(Cow::from).ok_or_else(|| Error::not_found("the image is missing"))
             }
         }
     }

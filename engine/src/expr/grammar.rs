@@ -2,8 +2,8 @@
 
 use super::number::Operator;
 use super::{Comparison, Expr, Terms};
+use crate::Error;
 use crate::sql::{Kind, Parsed, Parser};
-use erstwhile_schemas::Problem;
 
 /// A level takes up to 50 KiB of stack in a debug build, so no setting may allow more.
 const MAX_DEPTH: usize = 32;
@@ -84,7 +84,7 @@ impl<'p, 'a> Grammar<'p, 'a> {
         let most = self.parser.limits.depth().min(MAX_DEPTH);
         if self.depth > most {
             let detail = format!("this expression is nested deeper than {most}; flatten it");
-            return Err(self.parser.locate(self.parser.token, Problem::too_large(detail)));
+            return Err(self.parser.locate(self.parser.token, Error::too_large(detail)));
         }
         self.depth += 1;
         let expr = inner(self);

@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 enum Piece {
     AnyText,
@@ -24,8 +24,8 @@ pub fn matches(
     text: &str,
     pattern: &str,
     escape: Option<char>,
-    spend: impl Fn() -> Result<(), Problem>,
-) -> Result<bool, Problem> {
+    spend: impl Fn() -> Result<(), Error>,
+) -> Result<bool, Error> {
     let (mut text, mut pattern) = (text.chars(), pattern.chars());
     // Where to try again. An earlier `%` need never be revisited, since the last can take its part.
     let mut retry = None;

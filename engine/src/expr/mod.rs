@@ -36,7 +36,7 @@ pub(super) use value::Value;
 
 use super::codec::scalars;
 use super::{Limits, Type};
-use erstwhile_schemas::Problem;
+use crate::Error;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Expr {
@@ -135,18 +135,18 @@ pub(super) struct Terms {
 
 impl Terms {
     /// Gives each `?` its value, which is well-formed JSON.
-    pub fn set_parameters(&mut self, values: &[&str], limits: &Limits) -> Result<(), Problem> {
+    pub fn set_parameters(&mut self, values: &[&str], limits: &Limits) -> Result<(), Error> {
         if values.len() != self.parameters.len() {
-            return Err(Problem::invalid(format!(
+            return Err(Error::invalid(format!(
                 "the statement has {} `?`, and `params` has {} values; give one for each",
                 self.parameters.len(),
                 values.len()
             )));
         }
         for (place, (&index, json)) in self.parameters.iter().zip(values).enumerate() {
-            let json = scalars::encode(&Type::Json, json, limits).map_err(|mut problem| {
-                problem.detail = format!("parameter {}: {}", place + 1, problem.detail);
-                problem
+            let json = scalars::encode(&Type::Json, json, limits).map_err(|mut error| {
+                error.detail = format!("parameter {}: {}", place + 1, error.detail);
+                error
             })?;
             self.constants[index] = Constant::new(json, false);
         }

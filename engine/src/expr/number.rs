@@ -7,8 +7,7 @@ use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{RoundingMode, Signed, ToPrimitive, Zero};
 
 use crate::codec::{Decimal, scalars};
-use crate::{Limits, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits, Type};
 
 /// The significant digits of a quotient that does not end, as in IEEE's decimal128.
 const QUOTIENT_DIGITS: NonZeroU64 = NonZeroU64::MIN.saturating_add(33);
@@ -149,7 +148,7 @@ impl Number {
         }
     }
 
-    pub fn negated(self) -> Result<Self, Problem> {
+    pub fn negated(self) -> Result<Self, Error> {
         Ok(match self {
             Self::Whole(whole) => Self::Whole(whole.checked_neg().ok_or_else(past_long)?),
             Self::Exact(exact) => Self::Exact(-exact),
@@ -158,19 +157,14 @@ impl Number {
         })
     }
 
-    pub fn abs(self) -> Result<Self, Problem> {
+    pub fn abs(self) -> Result<Self, Error> {
         if self.compare(&Self::Whole(0)).is_lt() { self.negated() } else { Ok(self) }
     }
 
-    pub fn apply(
-        &self,
-        operator: Operator,
-        other: &Self,
-        limits: &Limits,
-    ) -> Result<Self, Problem> {
+    pub fn apply(&self, operator: Operator, other: &Self, limits: &Limits) -> Result<Self, Error> {
         let divides = matches!(operator, Operator::Divide | Operator::Remainder);
         if divides && other.compare(&Self::Whole(0)).is_eq() {
-            return Err(Problem::invalid("division by zero; guard it with CASE or WHERE"));
+            return Err(Error::invalid("division by zero; guard it with CASE or WHERE"));
         }
         if let (Self::Whole(a), Self::Whole(b)) = (self, other) {
             return whole(operator, *a, *b).map(Self::Whole).ok_or_else(past_long);
@@ -187,7 +181,7 @@ impl Number {
         let is_double = matches!(self, Self::Double(_)) || matches!(other, Self::Double(_));
         let result = if is_double { Self::Double(double) } else { Self::Float(double as f32) };
         if !result.is_finite() && self.is_finite() && other.is_finite() {
-            return Err(Problem::invalid(
+            return Err(Error::invalid(
                 "overflow: the result is past the range of its float; CAST an operand AS NUMBER",
             ));
         }
@@ -252,6 +246,6 @@ fn decimal_text(exact: &Decimal) -> String {
     }
 }
 
-fn past_long() -> Problem {
-    Problem::invalid("overflow: the result is past the range of a LONG; CAST an operand AS NUMBER")
+fn past_long() -> Error {
+    Error::invalid("overflow: the result is past the range of a LONG; CAST an operand AS NUMBER")
 }

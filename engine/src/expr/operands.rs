@@ -3,10 +3,9 @@
 use super::grammar::{Grammar, number_json};
 use super::path::Step;
 use super::{Case, Constant, Expr, Function};
-use crate::Type;
 use crate::codec::{quote, scalars};
 use crate::sql::{Kind, Parsed};
-use erstwhile_schemas::Problem;
+use crate::{Error, Type};
 
 /// A path is edited by recursion. No value is deeper than this, with its alias and its column.
 const MAX_STEPS: usize = 130;
@@ -61,7 +60,7 @@ impl Grammar<'_, '_> {
         let token = self.parser.advance();
         let json = number_json(negative, token.text);
         let json = scalars::encode(&Type::Number, &json, self.parser.limits)
-            .map_err(|problem| self.parser.locate(token, problem))?;
+            .map_err(|error| self.parser.locate(token, error))?;
         // Otherwise `1O` would be 1 with the alias O.
         let next = self.parser.token;
         if next.kind == Kind::Word && next.offset == token.offset + token.text.len() {
@@ -200,7 +199,7 @@ impl Grammar<'_, '_> {
             }
         }
         let detail = format!("a path may have at most {MAX_STEPS} steps");
-        Err(self.parser.locate(start, Problem::too_large(detail)))
+        Err(self.parser.locate(start, Error::too_large(detail)))
     }
 
     fn index(&mut self) -> Parsed<Step> {

@@ -1,8 +1,8 @@
 //! The language, through filters and through `SELECT` on one row.
 
 use crate::dml::tests::{output, plan, table};
-use crate::{Filter, Image, Limits};
-use erstwhile_schemas::{ErrorCode, Op, Problem};
+use crate::{Error, ErrorKind, Filter, Image, Limits};
+use erstwhile_schemas::Op;
 
 const COLUMNS: &str = "id INTEGER, nil INTEGER, big LONG, price NUMBER, f FLOAT, d DOUBLE, \
     s STRING, u STRING AS UUID, b BINARY, day DATE, at TIMESTAMP(3), size ENUM(small, large), \
@@ -13,7 +13,7 @@ const ROW: &str = r#"{"id": 7, "big": 9223372036854775807, "price": 7.90, "f": 0
     "j": {"a": [{"c d": 1.50}, "x", null], "t": "2026-12-25T10:00:00+01:00"},
     "r": {"gate": "B2", "since": ["2026-01-01T00:00:00Z"]}}"#;
 
-fn evaluate(expression: &str) -> Result<String, Problem> {
+fn evaluate(expression: &str) -> Result<String, Error> {
     let table = table(COLUMNS);
     let row = table.schema.encode_row(ROW, &Limits::default()).unwrap();
     let plan = plan(&table, &format!("SELECT {expression} AS v FROM t"), &[])?;
@@ -31,8 +31,8 @@ fn assert_values(cases: &[(&str, &str)]) {
 #[track_caller]
 fn assert_refused(cases: &[(&str, &str)]) {
     for (expression, words) in cases {
-        let problem = evaluate(expression).expect_err(expression);
-        assert!(problem.detail.contains(words), "{expression}: {problem}");
+        let error = evaluate(expression).expect_err(expression);
+        assert!(error.detail.contains(words), "{expression}: {error}");
     }
 }
 
@@ -104,8 +104,8 @@ fn what_can_never_fit_is_refused_before_any_row() {
     ];
     for (expression, words) in cases {
         let sql = format!("SELECT {expression} FROM t");
-        let problem = plan(&table(COLUMNS), &sql, &[]).err().expect(expression);
-        assert!(problem.detail.contains(words), "{expression}: {problem}");
+        let error = plan(&table(COLUMNS), &sql, &[]).err().expect(expression);
+        assert!(error.detail.contains(words), "{expression}: {error}");
     }
 }
 
@@ -189,8 +189,8 @@ fn the_work_for_one_row_is_bounded() {
     let table = table("id INTEGER, s STRING, PRIMARY KEY (id)");
     let row = format!(r#"{{"id":1,"s":"{}"}}"#, "a".repeat(1 << 20));
     let sql = format!("SELECT {} FROM t", vec!["length(s)"; 1000].join("+"));
-    let problem = output(&plan(&table, &sql, &[]).unwrap(), &row).unwrap_err();
-    assert_eq!(problem.code, ErrorCode::TooLarge);
+    let error = output(&plan(&table, &sql, &[]).unwrap(), &row).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::TooLarge);
 }
 
 #[test]

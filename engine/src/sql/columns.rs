@@ -5,10 +5,9 @@ use std::ops::RangeInclusive;
 
 use super::lexer::Kind;
 use super::parser::{Parsed, Parser};
-use crate::Generator;
 use crate::codec::{canonical, quote};
 use crate::types::{Field, Fields, Type};
-use erstwhile_schemas::Problem;
+use crate::{Error, Generator};
 
 const NAME_BYTES: usize = 256;
 
@@ -218,7 +217,7 @@ impl Parser<'_> {
         let most = self.limits.depth();
         if depth >= most {
             let detail = format!("this type is nested deeper than limits.nesting, {most}");
-            return Err(self.locate(self.token, Problem::too_large(detail)));
+            return Err(self.locate(self.token, Error::too_large(detail)));
         }
         Ok(depth + 1)
     }

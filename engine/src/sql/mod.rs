@@ -15,14 +15,15 @@ pub use script::{Script, ScriptStatement, split_statements};
 use super::generator::IdentityClause;
 use super::types::{Field, Type};
 use super::{Dml, Limits, Versioning};
-use erstwhile_schemas::{ImageSwitch, Problem, Span};
+use crate::Error;
+use erstwhile_schemas::{ImageSwitch, Span};
 pub(super) use lexer::Kind;
 pub(super) use parser::{Parsed, Parser};
 
 /// Reads one statement, which may end in `;`.
-pub fn parse(text: &str, limits: &Limits) -> Result<Statement, Problem> {
+pub fn parse(text: &str, limits: &Limits) -> Result<Statement, Error> {
     if text.len() > limits.statement_bytes {
-        return Err(Problem::too_large(format!(
+        return Err(Error::too_large(format!(
             "the statement is {} bytes, and limits.statement_bytes is {}",
             text.len(),
             limits.statement_bytes
@@ -36,7 +37,7 @@ pub fn parse(text: &str, limits: &Limits) -> Result<Statement, Problem> {
 }
 
 /// Reads a stored type.
-pub fn parse_type(text: &str) -> Result<Type, Problem> {
+pub fn parse_type(text: &str) -> Result<Type, Error> {
     let mut parser = Parser::new(text, &Limits::NONE);
     let ty = parser.column_type(0)?;
     parser.end()?;
@@ -44,7 +45,7 @@ pub fn parse_type(text: &str) -> Result<Type, Problem> {
 }
 
 /// Reads a stored `GENERATED ... AS IDENTITY` clause.
-pub(super) fn parse_identity(text: &str) -> Result<IdentityClause, Problem> {
+pub(super) fn parse_identity(text: &str) -> Result<IdentityClause, Error> {
     let mut parser = Parser::new(text, &Limits::NONE);
     let clause = parser.identity()?;
     parser.end()?;
@@ -104,12 +105,12 @@ impl Ddl {
     }
 
     /// The `ALTER TABLE` that does what `switch` asks.
-    pub fn switch_images(table: String, switch: &ImageSwitch) -> Result<Self, Problem> {
+    pub fn switch_images(table: String, switch: &ImageSwitch) -> Result<Self, Error> {
         let images = match (switch.enabled, switch.ttl) {
             (true, ttl) => Images::on(ttl)?,
             (false, None) => Images::Off,
             (false, Some(_)) => {
-                return Err(Problem::invalid(
+                return Err(Error::invalid(
                     "a ttl applies only to images that are enabled; leave it out to disable them",
                 ));
             }
@@ -230,9 +231,9 @@ pub(super) enum Images {
 impl Images {
     pub const DEFAULT_TTL: Span = Span::from_seconds(24 * 3_600);
 
-    fn on(ttl: Option<Span>) -> Result<Self, Problem> {
+    fn on(ttl: Option<Span>) -> Result<Self, Error> {
         if ttl == Some(Span::ZERO) {
-            return Err(Problem::invalid(
+            return Err(Error::invalid(
                 "a before-image TTL cannot be 0; give at least 1 second, or disable the images",
             ));
         }

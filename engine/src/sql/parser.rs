@@ -4,11 +4,10 @@
 //! stood there.
 
 use super::lexer::{Kind, Lexer, Token, unquote};
-use crate::Limits;
-use erstwhile_schemas::Problem;
+use crate::{Error, Limits};
 use erstwhile_schemas::excerpt;
 
-pub(crate) type Parsed<T> = Result<T, Problem>;
+pub(crate) type Parsed<T> = Result<T, Error>;
 
 pub(crate) struct Parser<'a> {
     text: &'a str,
@@ -91,7 +90,7 @@ impl<'a> Parser<'a> {
             if items.len() >= most {
                 let limit = self.limits.columns;
                 let detail = format!("this list is too long, as limits.columns is {limit}");
-                return Err(self.locate(self.token, Problem::too_large(detail)));
+                return Err(self.locate(self.token, Error::too_large(detail)));
             }
             items.push(item(self)?);
             if !self.eat_symbol(",") {
@@ -118,16 +117,16 @@ impl<'a> Parser<'a> {
         }
     }
 
-    pub fn unsupported(&self, feature: &str) -> Problem {
+    pub fn unsupported(&self, feature: &str) -> Error {
         self.invalid(self.token, format!("{feature} is not supported in this release"))
     }
 
-    pub fn wanted(&mut self, expected: &'static str) -> Problem {
+    pub fn wanted(&mut self, expected: &'static str) -> Error {
         self.note(expected);
         self.unexpected()
     }
 
-    pub fn unexpected(&self) -> Problem {
+    pub fn unexpected(&self) -> Error {
         let mut expected = String::new();
         for (index, item) in self.expected.iter().enumerate() {
             if index > 0 {
@@ -147,18 +146,18 @@ impl<'a> Parser<'a> {
         self.invalid(self.token, format!("expected {expected}, found {found}"))
     }
 
-    pub fn invalid(&self, token: Token<'_>, detail: impl Into<String>) -> Problem {
-        self.locate(token, Problem::invalid(detail))
+    pub fn invalid(&self, token: Token<'_>, detail: impl Into<String>) -> Error {
+        self.locate(token, Error::invalid(detail))
     }
 
-    /// Places `problem` at `token`. Columns count characters.
-    pub fn locate(&self, token: Token<'_>, mut problem: Problem) -> Problem {
+    /// Places `error` at `token`. Columns count characters.
+    pub fn locate(&self, token: Token<'_>, mut error: Error) -> Error {
         let before = self.text[..token.offset].trim_start_matches('\u{feff}');
         let line = before.matches('\n').count() + 1;
         let column = before.chars().rev().take_while(|c| *c != '\n').count() + 1;
-        problem.line = u32::try_from(line).ok();
-        problem.column = u32::try_from(column).ok();
-        problem.detail = format!("line {line}, column {column}: {}", problem.detail);
-        problem
+        error.line = u32::try_from(line).ok();
+        error.column = u32::try_from(column).ok();
+        error.detail = format!("line {line}, column {column}: {}", error.detail);
+        error
     }
 }

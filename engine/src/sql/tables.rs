@@ -324,7 +324,7 @@ impl<'a> Parser<'a> {
             if self.token.is(unit) || self.token.is(unit.trim_end_matches('S')) {
                 self.advance();
                 let span = format!("{} {unit}", count.text).parse::<Span>();
-                return span.map_err(|why| self.locate(count, why));
+                return span.map_err(|why| self.invalid(count, why.detail));
             }
             self.note(unit);
         }

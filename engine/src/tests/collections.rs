@@ -1,5 +1,4 @@
 use super::*;
-use erstwhile_schemas::ErrorCode;
 
 fn collection() -> TableDef {
     create("CREATE TABLE t (id INTEGER, PRIMARY KEY (id)) AS JSON COLLECTION")
@@ -21,16 +20,16 @@ fn a_collection_keeps_other_fields_after_its_key() {
 fn a_collection_holds_other_fields_to_the_rules_and_limits() {
     let (schema, small) = (collection().schema, Limits { nesting: 1, row_bytes: 20, ..limits() });
     for (row, code) in [
-        (r#"{"id":1,"a":1,"\u0061":2}"#, ErrorCode::Invalid),
-        (r#"{"id":1,"\ud800":2}"#, ErrorCode::Invalid),
-        (r#"{"a":1}"#, ErrorCode::Invalid),
-        (r#"{"id":1,"a":[[]]}"#, ErrorCode::TooLarge),
-        (r#"{"id":1,"a":"far too long"}"#, ErrorCode::TooLarge),
+        (r#"{"id":1,"a":1,"\u0061":2}"#, ErrorKind::Invalid),
+        (r#"{"id":1,"\ud800":2}"#, ErrorKind::Invalid),
+        (r#"{"a":1}"#, ErrorKind::Invalid),
+        (r#"{"id":1,"a":[[]]}"#, ErrorKind::TooLarge),
+        (r#"{"id":1,"a":"far too long"}"#, ErrorKind::TooLarge),
     ] {
-        assert_eq!(schema.encode_row(row, &small).unwrap_err().code, code, "{row}");
+        assert_eq!(schema.encode_row(row, &small).unwrap_err().kind, code, "{row}");
     }
     assert!(schema.encode_key(r#"{"id":1,"a":1}"#, &limits()).is_err());
-    assert_eq!(schema.check_patch(r#"{"a":[[]]}"#, &small).unwrap_err().code, ErrorCode::TooLarge);
+    assert_eq!(schema.check_patch(r#"{"a":[[]]}"#, &small).unwrap_err().kind, ErrorKind::TooLarge);
 }
 
 #[test]

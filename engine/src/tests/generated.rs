@@ -91,9 +91,11 @@ fn an_encoded_row_lacks_the_columns_that_it_leaves_to_their_generators() {
     assert_eq!(encode("{}"), "{}");
     let row = encode(r#"{"k":null,"a":null,"b":null}"#);
     assert_eq!(row, r#"{"a":null}"#);
-    let key = schema.complete_key(&row, &limits(), |_, given| Ok(given.unwrap_or("7").into()));
+    let key =
+        schema.complete_key::<Error>(&row, &limits(), |_, given| Ok(given.unwrap_or("7").into()));
     assert_eq!(key, schema.encode_key(r#"{"k":7}"#, &limits()));
-    let whole = schema.complete_row(&row, &limits(), |_, given| Ok(given.unwrap_or("7").into()));
+    let whole =
+        schema.complete_row::<Error>(&row, &limits(), |_, given| Ok(given.unwrap_or("7").into()));
     assert_eq!(whole.unwrap(), r#"{"k":7,"a":null,"b":7}"#);
 }
 

@@ -13,8 +13,7 @@ mod table_kinds;
 mod tables;
 mod temporal;
 
-use super::{Ddl, Limits, Statement, TableDef, parse};
-use erstwhile_schemas::Problem;
+use super::{Ddl, Error, ErrorKind, Limits, Statement, TableDef, parse};
 
 fn limits() -> Limits {
     Limits::default()
@@ -27,7 +26,7 @@ fn ddl(sql: &str) -> Ddl {
     }
 }
 
-fn try_create(sql: &str, limits: &Limits) -> Result<TableDef, Problem> {
+fn try_create(sql: &str, limits: &Limits) -> Result<TableDef, Error> {
     match parse(sql, limits)? {
         Statement::Ddl(Ddl::Create(create)) => TableDef::create(&create, limits),
         other => panic!("{other:?}"),
@@ -48,7 +47,7 @@ fn keyed_by(ty: &str) -> TableDef {
     create(&format!("CREATE TABLE t (k {ty}, PRIMARY KEY (k))"))
 }
 
-fn alter(table: &TableDef, clause: &str) -> Result<TableDef, Problem> {
+fn alter(table: &TableDef, clause: &str) -> Result<TableDef, Error> {
     match ddl(&format!("ALTER TABLE t {clause}")) {
         Ddl::Alter { alteration, .. } => table.alter(&alteration, &limits()),
         other => panic!("{other:?}"),
@@ -56,6 +55,6 @@ fn alter(table: &TableDef, clause: &str) -> Result<TableDef, Problem> {
 }
 
 #[track_caller]
-fn assert_says(problem: &Problem, words: &str) {
-    assert!(problem.detail.contains(words), "{:?} lacks {words:?}", problem.detail);
+fn assert_says(error: &Error, words: &str) {
+    assert!(error.detail.contains(words), "{:?} lacks {words:?}", error.detail);
 }

@@ -1,5 +1,4 @@
 use super::*;
-use erstwhile_schemas::ErrorCode;
 
 #[test]
 fn patches_merge_as_the_rfc_says_and_keep_digits() {
@@ -71,10 +70,10 @@ fn the_patched_row_is_checked_too() {
     let schema = table("r RECORD(a LONG NOT NULL, b LONG)").schema;
     let patch = r#"{"r":{"b":1000}}"#;
     assert_eq!(schema.check_patch(patch, &limits()), Ok(()));
-    let problem = schema.apply_patch(r#"{"id":1,"r":null}"#, patch, &limits()).unwrap_err();
-    assert_eq!(problem.field.as_deref(), Some("r.a"));
+    let error = schema.apply_patch(r#"{"id":1,"r":null}"#, patch, &limits()).unwrap_err();
+    assert_eq!(error.field.as_deref(), Some("r.a"));
 
     let old = r#"{"id":1,"r":{"a":1,"b":1}}"#;
     let tight = Limits { row_bytes: old.len(), ..limits() };
-    assert_eq!(schema.apply_patch(old, patch, &tight).unwrap_err().code, ErrorCode::TooLarge);
+    assert_eq!(schema.apply_patch(old, patch, &tight).unwrap_err().kind, ErrorKind::TooLarge);
 }

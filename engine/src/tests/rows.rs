@@ -1,8 +1,7 @@
 use super::*;
-use erstwhile_schemas::ErrorCode;
 
 /// What a column `v` of type `ty` stores for `json`.
-fn stored(ty: &str, json: &str) -> Result<String, Problem> {
+fn stored(ty: &str, json: &str) -> Result<String, Error> {
     let row = format!(r#"{{"id":1,"v":{json}}}"#);
     let row = table(&format!("v {ty}")).schema.encode_row(&row, &limits())?.json;
     Ok(row[r#"{"id":1,"v":"#.len()..row.len() - 1].into())
@@ -84,10 +83,10 @@ fn values_that_do_not_fit_their_type_are_refused() {
     ];
     for (ty, values) in cases {
         for json in values {
-            let problem = stored(ty, json).expect_err(json);
-            assert_eq!(problem.code, ErrorCode::Invalid, "{ty} {json}");
-            assert_says(&problem, "expected");
-            assert!(problem.field.unwrap().starts_with('v'));
+            let error = stored(ty, json).expect_err(json);
+            assert_eq!(error.kind, ErrorKind::Invalid, "{ty} {json}");
+            assert_says(&error, "expected");
+            assert!(error.field.unwrap().starts_with('v'));
         }
     }
 }
@@ -116,10 +115,10 @@ fn errors_name_the_path_of_the_field() {
         (&long, "id", "xx…"),
     ];
     for (row, path, words) in cases {
-        let problem = schema.encode_row(row, &limits()).unwrap_err();
-        assert_eq!(problem.field.as_deref(), Some(path));
-        assert_says(&problem, words);
-        assert!(problem.detail.len() < 200);
+        let error = schema.encode_row(row, &limits()).unwrap_err();
+        assert_eq!(error.field.as_deref(), Some(path));
+        assert_says(&error, words);
+        assert!(error.detail.len() < 200);
     }
 }
 
@@ -152,9 +151,9 @@ fn a_bad_body_names_the_row() {
         ("{\"k\":1}\n\n  {\"k\" 2}", Some(2), "line 3, column 8: expected `:`"),
         ("{\"k\":1}\n{\"k\":2", Some(2), "malformed JSON at line 2"),
     ] {
-        let problem = schema.encode_rows(body, &limits()).unwrap_err();
-        assert_eq!((problem.code, problem.row), (ErrorCode::Invalid, row), "{body}");
-        assert_says(&problem, words);
+        let error = schema.encode_rows(body, &limits()).unwrap_err();
+        assert_eq!((error.kind, error.row), (ErrorKind::Invalid, row), "{body}");
+        assert_says(&error, words);
     }
     assert!(schema.encode_row(r#"{"k":1}{"k":2}"#, &limits()).is_err());
 }
@@ -177,21 +176,25 @@ fn rows_are_held_to_the_limits() {
         set(&mut limits, exact);
         assert!(schema.encode_rows(body, &limits).is_ok(), "{name}");
         set(&mut limits, exact - 1);
-        let problem = schema.encode_rows(body, &limits).unwrap_err();
-        assert_eq!(problem.code, ErrorCode::TooLarge);
-        assert_says(&problem, name);
+        let error = schema.encode_rows(body, &limits).unwrap_err();
+        let kind = match name {
+            "transaction_bytes" => ErrorKind::TransactionTooLarge,
+            _ => ErrorKind::TooLarge,
+        };
+        assert_eq!(error.kind, kind, "{name}");
+        assert_says(&error, name);
     }
     let deep = "[".repeat(100_000) + &"]".repeat(100_000);
     for json in [&deep, "1e10000", "[1e-99999999999999999999]"] {
-        assert_eq!(stored("JSON", json).unwrap_err().code, ErrorCode::TooLarge);
+        assert_eq!(stored("JSON", json).unwrap_err().kind, ErrorKind::TooLarge);
     }
 }
 
 #[test]
 fn defaults_cannot_inflate_a_row_far_past_its_limit() {
     let ty = format!("ARRAY(RECORD(a STRING DEFAULT '{}'))", "x".repeat(500_000));
-    let problem = stored(&ty, &format!("[{}{{}}]", "{},".repeat(100))).unwrap_err();
-    assert_eq!((problem.code, problem.field.as_deref()), (ErrorCode::TooLarge, Some("v[8]")));
+    let error = stored(&ty, &format!("[{}{{}}]", "{},".repeat(100))).unwrap_err();
+    assert_eq!((error.kind, error.field.as_deref()), (ErrorKind::TooLarge, Some("v[8]")));
 }
 
 #[test]

@@ -1,8 +1,8 @@
 use super::*;
 use crate::split_statements;
-use erstwhile_schemas::{ErrorCode, ImageSwitch, Span};
+use erstwhile_schemas::{ImageSwitch, Span};
 
-fn refusal(sql: &str) -> Problem {
+fn refusal(sql: &str) -> Error {
     try_create(sql, &limits()).unwrap_err()
 }
 
@@ -93,10 +93,10 @@ fn show_and_describe_read_in_every_spelling() {
 
 #[test]
 fn a_syntax_error_gives_its_place_and_the_alternatives() {
-    let problem = refusal("CREATE TABLE t (\n  \"é\" LONG id STRING)");
-    assert_eq!((problem.line, problem.column), (Some(2), Some(12)));
+    let error = refusal("CREATE TABLE t (\n  \"é\" LONG id STRING)");
+    assert_eq!((error.line, error.column), (Some(2), Some(12)));
     assert_eq!(
-        problem.detail,
+        error.detail,
         r#"line 2, column 12: expected NOT NULL, DEFAULT, COMMENT, "," or ")", found "id""#
     );
 }
@@ -149,9 +149,9 @@ fn bad_statements_say_what_is_wrong() {
         (&format!("DROP TABLE {}", "t".repeat(129)), "at most 128"),
     ];
     for (sql, words) in cases {
-        let problem = refusal(sql);
-        assert_eq!(problem.code, ErrorCode::Invalid, "{sql}");
-        assert_says(&problem, words);
+        let error = refusal(sql);
+        assert_eq!(error.kind, ErrorKind::Invalid, "{sql}");
+        assert_says(&error, words);
     }
 }
 
@@ -184,7 +184,7 @@ fn statements_are_held_to_the_limits() {
         Limits { statement_bytes: 100, nesting: 2, columns: 2, number_digits: 3, ..limits() };
     let outcome = |columns: &str| {
         let sql = format!("CREATE TABLE t (a LONG, {columns}, PRIMARY KEY (a))");
-        try_create(&sql, &small).err().map(|problem| problem.code)
+        try_create(&sql, &small).err().map(|error| error.kind)
     };
     assert_eq!(outcome("b ARRAY(RECORD(c LONG DEFAULT 123, d LONG))"), None);
     for columns in [
@@ -195,10 +195,10 @@ fn statements_are_held_to_the_limits() {
         "b LONG DEFAULT 1234",
         &format!("b{}LONG", " ".repeat(100)),
     ] {
-        assert_eq!(outcome(columns), Some(ErrorCode::TooLarge), "{columns}");
+        assert_eq!(outcome(columns), Some(ErrorKind::TooLarge), "{columns}");
     }
     let endless = format!("CREATE TABLE t (a {}", "RECORD(a ".repeat(100_000));
-    assert_eq!(parse(&endless, &Limits::NONE).unwrap_err().code, ErrorCode::TooLarge);
+    assert_eq!(parse(&endless, &Limits::NONE).unwrap_err().kind, ErrorKind::TooLarge);
 }
 
 #[test]

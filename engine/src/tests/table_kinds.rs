@@ -1,7 +1,7 @@
 use super::*;
-use erstwhile_schemas::{ErrorCode, Row};
+use erstwhile_schemas::Row;
 
-fn child(parent: &TableDef, sql: &str) -> Result<TableDef, Problem> {
+fn child(parent: &TableDef, sql: &str) -> Result<TableDef, Error> {
     let Ddl::Create(create) = ddl(sql) else { panic!("{sql}") };
     TableDef::create_under(Some(parent), &create, &limits())
 }
@@ -41,7 +41,7 @@ fn a_child_needs_its_parent_and_leaves_that_key_alone() {
         );
     }
     let orphan = try_create("CREATE TABLE p.c (c LONG, PRIMARY KEY (c))", &limits());
-    assert_eq!(orphan.unwrap_err().code, ErrorCode::NotFound);
+    assert_eq!(orphan.unwrap_err().kind, ErrorKind::NotFound);
     let parents = ["a", "a.b:c", "a.b:c.d", "a.b.c"].map(TableDef::parent_of);
     assert_eq!(parents, [None, None, Some("a.b:c"), Some("a.b")]);
 }
@@ -55,7 +55,7 @@ fn a_key_size_bounds_what_is_written() {
         assert!(fits(most) && fits(-most) && !fits(most + 1) && !fits(-most - 2), "{size}");
     }
     let schema = parent().schema;
-    let generated = schema.complete_key(r#"{"a":""}"#, &limits(), |_, _| Ok("64".into()));
+    let generated = schema.complete_key::<Error>(r#"{"a":""}"#, &limits(), |_, _| Ok("64".into()));
     assert_says(&generated.unwrap_err(), "from -63 to 63");
     assert!(schema.encode_key(r#"{"a":"","b":64}"#, &limits()).is_ok());
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use super::*;
-use erstwhile_schemas::{ErrorCode, Row, Span};
+use erstwhile_schemas::{Row, Span};
 
 fn ttl_hours(table: &TableDef) -> [Option<u64>; 2] {
     [table.row_ttl, table.image_ttl].map(|ttl| ttl.map(|ttl| Span::seconds(ttl) / 3_600))
@@ -63,7 +63,7 @@ fn alterations_that_would_break_rows_are_refused() {
     }
     let columns: Vec<_> = (1..1024).map(|n| format!("c{n} LONG")).collect();
     let full = table(&columns.join(","));
-    assert_eq!(alter(&full, "(ADD x LONG)").unwrap_err().code, ErrorCode::TooLarge);
+    assert_eq!(alter(&full, "(ADD x LONG)").unwrap_err().kind, ErrorKind::TooLarge);
     assert!(alter(&full, "(ADD x LONG, DROP c1)").is_ok());
 }
 

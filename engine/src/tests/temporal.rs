@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use super::{alter, assert_says, create, limits, table, try_create};
-use crate::{Plan, Statement, TableDef, parse};
-use erstwhile_schemas::{ErrorCode, Problem};
+use crate::{Error, ErrorKind, Plan, Statement, TableDef, parse};
 
 fn bitemporal() -> TableDef {
     create(
@@ -13,7 +12,7 @@ fn bitemporal() -> TableDef {
     )
 }
 
-fn refusal(table: &TableDef, sql: &str) -> Problem {
+fn refusal(table: &TableDef, sql: &str) -> Error {
     let planned = parse(sql, &limits()).and_then(|statement| {
         let Statement::Dml(dml) = statement else { panic!("{sql} is no DML") };
         Plan::new(&Arc::from(dml), table, &limits())
@@ -43,9 +42,9 @@ fn a_wrong_period_is_refused_with_its_cause() {
         ("FOR p (a, b)", "SHARD(id, p WITHOUT OVERLAPS)", "SHARD"),
     ] {
         let sql = format!("CREATE TABLE t ({columns}, PERIOD {period}, PRIMARY KEY ({key}))");
-        let problem = try_create(&sql, &limits()).expect_err(&sql);
-        assert_eq!(problem.code, ErrorCode::Invalid, "{sql}");
-        assert_says(&problem, words);
+        let error = try_create(&sql, &limits()).expect_err(&sql);
+        assert_eq!(error.kind, ErrorKind::Invalid, "{sql}");
+        assert_says(&error, words);
     }
 }
 
@@ -61,8 +60,8 @@ fn wrong_options_and_other_dialects_are_told_what_to_write() {
         assert_says(&try_create(&sql, &limits()).expect_err(&sql), words);
     }
     for clause in ["ADD PERIOD FOR q (a, b)", "DROP PERIOD FOR p", "(ADD PERIOD FOR q (a, b))"] {
-        let problem = parse(&format!("ALTER TABLE t {clause}"), &limits()).unwrap_err();
-        assert_says(&problem, "declare it in CREATE TABLE");
+        let error = parse(&format!("ALTER TABLE t {clause}"), &limits()).unwrap_err();
+        assert_says(&error, "declare it in CREATE TABLE");
     }
     assert_says(&alter(&bitemporal(), "(DROP b)").unwrap_err(), "ends the table's period");
 }

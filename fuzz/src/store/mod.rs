@@ -8,11 +8,14 @@ mod block;
 mod codec;
 #[path = "../../../broker/src/store/entry.rs"]
 mod entry;
+#[path = "../../../broker/src/store/error.rs"]
+mod error;
 #[path = "../../../broker/src/store/point.rs"]
 mod point;
 
 use self::block::{Author, Block, BlockBuilder};
 pub(crate) use self::codec::{Decoder, Encode};
+use self::error::{Error, Result};
 pub(crate) use self::point::{Point, RowPlace};
 
 type TableId = u32;

@@ -109,7 +109,7 @@ impl Replica<'_> {
 
 fn declared(theirs: &Definition, limits: &Limits) -> crate::Result<TableDef> {
     match parse_ddl(&theirs.ddl, limits)? {
-        Ddl::Create(create) => TableDef::create(&create, limits),
+        Ddl::Create(create) => Ok(TableDef::create(&create, limits)?),
         _ => Err(not_a_broker("a definition that is no CREATE TABLE").problem().clone()),
     }
 }

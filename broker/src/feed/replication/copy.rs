@@ -77,7 +77,7 @@ impl TableCopy {
         let range = KeyRange { from: self.from.clone(), ..KeyRange::default() };
         let (mut rows, mut next) = (0, None);
         if table.may_lack_values() {
-            store.visit_rows(&self.export.view, table, &range, |key, row| {
+            store.visit_rows::<Problem>(&self.export.view, table, &range, |key, row| {
                 if !row.unknown_columns().is_empty() {
                     return Err(refusal("it has values that its own source has yet to give"));
                 }
@@ -116,7 +116,7 @@ impl TableCopy {
     fn write_rows(&self, store: &Store, out: &mut Vec<u8>) -> Result<Option<Vec<u8>>> {
         let (table, history) = &self.export.tables[self.table];
         let (range, mut next) = (KeyRange { from: self.from.clone(), ..KeyRange::default() }, None);
-        store.visit_rows(&self.export.view, table, &range, |key, row| {
+        store.visit_rows::<Problem>(&self.export.view, table, &range, |key, row| {
             let (row, version) = match history {
                 None => (row, None),
                 Some(history) => {

@@ -39,7 +39,7 @@ impl Log {
                     && table.dropped_at.is_none_or(|dropped_at| dropped_at > position)
             };
             let table = catalog.every_table().find(bore_it).map_or_else(|| catalog.named(name), Ok);
-            tables.push((table.map_err(|problem| about(name, problem))?.id, *with_history));
+            tables.push((table.map_err(|problem| about(name, problem.into()))?.id, *with_history));
         }
         let known_in = vec![0; tables.len()];
         let log = Self { tables, known_in, position, goal: None, is_open: false, last_mark: None };
@@ -96,7 +96,9 @@ impl Log {
         for (id, _) in self.tables.iter().filter(|(_, with_history)| *with_history) {
             let table = &**catalog.by_id(*id)?;
             if let Some(tracking) = table.tracking {
-                tracking.check_copied(table).map_err(|problem| about(table.name(), problem))?;
+                tracking
+                    .check_copied(table)
+                    .map_err(|problem| about(table.name(), problem.into()))?;
                 if tracking.is_imported() && tracking.position() > self.position {
                     return Err(copied_afresh(table));
                 }

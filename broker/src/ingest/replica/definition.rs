@@ -64,7 +64,8 @@ impl Ingest {
             {
                 self.restart_history(id, wanted).await?;
             }
-            self.edit_history(id, move |batch, table| batch.begin_import(table, horizon)).await?;
+            self.edit_history(id, move |batch, table| Ok(batch.begin_import(table, horizon)?))
+                .await?;
         }
         self.begin_comparison(id, Vec::new()).await.map(|()| true)
     }
@@ -146,7 +147,8 @@ impl Ingest {
         if self.reload(id)?.tracking.is_some_and(|tracking| tracking.is_copying())
             && let Some(since) = line.system_time
         {
-            self.edit_history(id, move |batch, table| batch.follow_history(table, since)).await?;
+            self.edit_history(id, move |batch, table| Ok(batch.follow_history(table, since)?))
+                .await?;
         }
         Ok(Ok(()))
     }

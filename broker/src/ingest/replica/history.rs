@@ -44,7 +44,7 @@ impl Import {
         };
         let encoded = match table.schema().encode_recalled_row(json, &ingest.destination.limits) {
             Ok(encoded) => encoded,
-            Err(problem) => return Ok(Err(super::rows::blame(table, json, problem))),
+            Err(problem) => return Ok(Err(super::rows::blame(table, json, problem.into()))),
         };
         // The source's positions mean nothing here.
         let (position, cause) = (tracking.series(table).position, ended.cause);
@@ -61,7 +61,9 @@ impl Import {
 
     pub async fn write(&mut self, ingest: &mut Ingest) -> Result<()> {
         let Self { copy: Some(id), versions, .. } = std::mem::take(self) else { return Ok(()) };
-        ingest.edit_history(id, move |batch, table| batch.import_versions(table, &versions)).await
+        ingest
+            .edit_history(id, move |batch, table| Ok(batch.import_versions(table, &versions)?))
+            .await
     }
 }
 
@@ -69,14 +71,14 @@ impl Ingest {
     /// Opens an imported history to readers, once the copy is whole. It may be repeated.
     pub async fn open_history(&mut self, id: CopyId) -> Result<()> {
         if self.reload(id)?.tracking.is_some_and(|it| it.is_copying() && it.is_imported()) {
-            self.edit_history(id, |batch, table| batch.end_import(table)).await?;
+            self.edit_history(id, |batch, table| Ok(batch.end_import(table)?)).await?;
         }
         Ok(())
     }
 
     /// Gives the copy's history up for a blank one, which answers nothing until it is opened.
     pub(super) async fn restart_history(&mut self, id: CopyId, wanted: &TableDef) -> Result<()> {
-        self.edit_history(id, |batch, table| batch.restart_history(table)).await?;
+        self.edit_history(id, |batch, table| Ok(batch.restart_history(table)?)).await?;
         self.alter(id, Ddl::switch_versioning(self.copy(id).name().to_owned(), wanted.versioning))?;
         self.flush().await
     }

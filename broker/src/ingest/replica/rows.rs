@@ -56,7 +56,7 @@ impl Ingest {
 
 pub(super) fn encode(table: &Table, row: &RawValue, limits: &Limits) -> Result<EncodedRow> {
     let encoded = table.schema().encode_copied_row(row.get(), limits);
-    encoded.map_err(|problem| blame(table, row.get(), problem))
+    encoded.map_err(|problem| blame(table, row.get(), problem.into()))
 }
 
 /// Says which row `problem` is about.

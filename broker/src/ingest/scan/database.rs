@@ -81,6 +81,12 @@ impl From<Problem> for Fault {
     }
 }
 
+impl From<crate::store::Error> for Fault {
+    fn from(error: crate::store::Error) -> Self {
+        Problem::from(error).into()
+    }
+}
+
 /// For where no table can be left out.
 impl From<Fault> for Failure {
     fn from(fault: Fault) -> Self {

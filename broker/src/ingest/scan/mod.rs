@@ -60,7 +60,8 @@ async fn check<D: Database>(context: &Context) -> Result<(), Failure> {
     for (table, shape) in chosen.iter().zip(shapes) {
         let wanted = Wanted::new(&shape?);
         TableDef::plain(&wanted.source_columns(), &wanted.key_names(), context.limits()).map_err(
-            |problem| {
+            |error| {
+                let problem = Problem::from(error);
                 let detail = format!("{} cannot be copied: {}", table.from, problem.detail);
                 Problem::new(problem.code, detail)
             },

@@ -29,7 +29,7 @@ impl Ingest {
             match table.definition.alter(&alteration, &self.destination.limits) {
                 Ok(definition) => table = Arc::new(table.redefined(definition)),
                 Err(problem) => {
-                    self.cannot_hold(id, problem);
+                    self.cannot_hold(id, problem.into());
                     return Ok(None);
                 }
             }

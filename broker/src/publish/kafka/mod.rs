@@ -43,8 +43,9 @@ enum Halt {
     Fail(Problem),
 }
 
-impl From<Problem> for Halt {
-    fn from(problem: Problem) -> Self {
+impl<E: Into<Problem>> From<E> for Halt {
+    fn from(error: E) -> Self {
+        let problem = error.into();
         match problem.status {
             500.. => Self::Retry(problem.detail),
             _ => Self::Fail(problem),

@@ -11,7 +11,6 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use erstwhile_schemas::{ErrorCode, Problem};
 use parking_lot::MutexGuard;
 
 pub use self::archive::{Manifest, check_archive};
@@ -20,8 +19,7 @@ pub use self::restore::Restore;
 use super::database::Database;
 use super::folder::{FORMAT, create_private};
 use super::keys::Key;
-use super::{Mark, Store, subscriptions};
-use crate::Result;
+use super::{Error, Mark, Result, Store, subscriptions};
 
 /// For a checkpoint that is only looked into.
 const CACHE_BYTES: usize = 8 << 20;
@@ -43,15 +41,15 @@ impl Drop for Scratch<'_> {
     }
 }
 
-fn failed(error: impl std::fmt::Display) -> Problem {
-    Problem::unavailable(format!("cannot take a backup: {error}"))
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::UpkeepFailed(format!("cannot take a backup: {error}"))
 }
 
 impl Store {
     pub fn backup(&self) -> Result<Backup<'_>> {
         let turn = self.backing_up.try_lock().ok_or_else(|| {
             let detail = "another backup is under way; try again once it has ended";
-            Problem::new(ErrorCode::Overloaded, detail)
+            Error::Busy(detail.to_owned())
         })?;
         let folder = Scratch { path: self.folder.backup(), _turn: turn };
         _ = fs::remove_dir_all(&folder.path);
@@ -60,7 +58,7 @@ impl Store {
         let snapshots = self.snapshots.hold();
         self.db.link_into(&folder.path.join("db")).map_err(failed)?;
         // It may hold writes that the store itself has yet to sync.
-        self.db.sync().map_err(|problem| failed(problem.detail))?;
+        self.db.sync().map_err(|error| failed(error.detail()))?;
         let copy = Database::open_checkpoint(&folder.path.join("db"), CACHE_BYTES);
         let copy = copy.map_err(failed)?;
         let head: Mark = copy.get_json(Key::Head)?.unwrap_or_default();

@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::Problem;
 use erstwhile_schemas::replication::Horizon;
 use serde_json::Value;
 
 use super::{Closed, History, Series, Version};
-use crate::Result;
 use crate::store::codec::from_json;
 use crate::store::keys::Key;
-use crate::store::{Mark, RowView, Store, Table};
+use crate::store::{Error, Mark, Result, RowView, Store, Table};
 
 /// A page of ended versions stops at this many, or at this size.
 const PAGE_VERSIONS: usize = 4096;
@@ -33,16 +31,13 @@ impl Store {
     }
 
     /// Takes each name with whether its history is wanted. `None` in the moment in which DDL on one
-    /// of them is being shown to readers. An error that is one table's has its name in `field`.
+    /// of them is being shown to readers.
     pub fn export(&self, wanted: &[(String, bool)]) -> Result<Option<Export>> {
         let mut pruning = self.pruning.lock();
         let ((head, view), catalog) = (self.synced_head()?, self.catalog());
         let mut tables = Vec::new();
         for (name, with_history) in wanted {
-            let about = |mut problem: Problem| {
-                problem.field = Some(name.as_str().into());
-                problem
-            };
+            let about = |cause| Error::InTable { name: name.clone(), cause: Box::new(cause) };
             let table = catalog.named(name).map_err(about)?;
             let stored = self.db.get_in(view.inner(), Key::Table(table.id))?;
             let stored = stored.map(|value| from_json::<Value>(&value)).transpose()?;

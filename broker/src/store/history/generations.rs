@@ -12,9 +12,8 @@ use erstwhile_schemas::Time;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Series, Tracking};
-use crate::Result;
 use crate::store::codec::damaged;
-use crate::store::{RowRecord, Table, micros};
+use crate::store::{Result, RowRecord, Table, micros};
 
 /// The DDL from which a history has a schema version: the one that made it, or that began the history.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -3,10 +3,9 @@
 use erstwhile_schemas::Time;
 
 use super::{Closed, END_OF_TIME, History, Series, Version, VersionKey, just_after};
-use crate::Result;
 use crate::store::database::read_error;
 use crate::store::keys::Key;
-use crate::store::{RowId, RowRecord, Store};
+use crate::store::{Error, Result, RowId, RowRecord, Store};
 
 impl Store {
     /// Visits the retained versions of `key`, newest first, while `visit` gives true. With
@@ -14,13 +13,13 @@ impl Store {
     ///
     /// The version before another is the last that had ended by its `started_at`, and the row before
     /// another the last that had ended by its `inserted_at`.
-    pub fn visit_versions(
+    pub fn visit_versions<E: From<Error>>(
         &self,
         history: &History,
         key: &VersionKey,
         ended_by: Option<Time>,
-        mut visit: impl FnMut(Version) -> Result<bool>,
-    ) -> Result<()> {
+        mut visit: impl FnMut(Version) -> Result<bool, E>,
+    ) -> Result<(), E> {
         let (series, key, view) = (key.series, &*key.bytes, history.view.inner());
         if ended_by.is_none()
             && series == history.series
@@ -45,7 +44,7 @@ impl Store {
             }
             records.prev();
         }
-        records.status().map_err(read_error)
+        Ok(records.status().map_err(read_error)?)
     }
 
     /// The first version that [`Self::visit_versions`] would give.
@@ -56,7 +55,7 @@ impl Store {
         ended_by: Option<Time>,
     ) -> Result<Option<Version>> {
         let mut newest = None;
-        self.visit_versions(history, key, ended_by, |version| {
+        self.visit_versions::<Error>(history, key, ended_by, |version| {
             newest = Some(version);
             Ok(false)
         })?;

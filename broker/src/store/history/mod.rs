@@ -20,7 +20,7 @@ mod version;
 
 use std::sync::Arc;
 
-use erstwhile_schemas::{ErrorCode, Problem, Time};
+use erstwhile_schemas::Time;
 
 pub use self::export::Export;
 pub use self::generations::{Generation, SchemaChange, VersionKey};
@@ -29,8 +29,7 @@ pub(super) use self::prune::{Cuts, Pruning};
 pub use self::scan::{Remaining, Window};
 pub use self::series::{Series, Tracking};
 pub use self::version::{Closed, Deletion, Signature, Stamp, Version};
-use super::{Mark, RowView, Store, Table};
-use crate::Result;
+use super::{Error, Mark, Result, RowView, Store, Table};
 
 /// A table's history as it stood at one moment.
 pub struct History {
@@ -71,7 +70,7 @@ impl Store {
     ) -> Result<Option<History>> {
         let tracking = table.tracking.ok_or_else(|| {
             let name = table.name();
-            Problem::conflict(format!(
+            Error::NoHistory(format!(
                 "{name} keeps no history; ALTER TABLE {name} ADD SYSTEM VERSIONING begins it"
             ))
         })?;
@@ -117,14 +116,14 @@ impl History {
             let detail = format!(
                 "the history of {name} {verb} {earliest}; ask for that time or a later one"
             );
-            return Err(Problem::new(ErrorCode::HistoryExpired, detail));
+            return Err(Error::HistoryExpired(detail));
         }
         if window.through > self.complete_through {
             let detail = format!(
                 "the history of {name} is complete through {}; ask for that time or an earlier one",
                 self.complete_through
             );
-            return Err(Problem::new(ErrorCode::NotYetKnown, detail));
+            return Err(Error::NotYetKnown(detail));
         }
         Ok(())
     }

@@ -16,11 +16,10 @@ use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilt
 use rocksdb::{CompactionDecision, WriteBatch};
 
 use super::{END_OF_TIME, Series, Tracking, row_ids};
-use crate::Result;
 use crate::store::codec::{damaged, from_json};
 use crate::store::database::Database;
 use crate::store::keys::Key;
-use crate::store::{Catalog, RowId, Store};
+use crate::store::{Catalog, Result, RowId, Store};
 
 const REWRITES_PER_RETAIN: u64 = 4;
 const REST_PER_REWRITE: i64 = 9;

@@ -8,13 +8,12 @@
 use std::time::{Duration, Instant};
 
 use erstwhile_engine::KeyRange;
-use erstwhile_schemas::{Problem, Time};
+use erstwhile_schemas::Time;
 
 use super::{History, Series, VersionKey};
-use crate::Result;
 use crate::store::codec::{Decoder, Encode, VERSION, damaged};
 use crate::store::keys::Key;
-use crate::store::{Batch, RowId, RowView, Store};
+use crate::store::{Batch, Error, Result, RowId, RowView, Store};
 
 /// One turn of the writer looks at this many rows, or this much of them.
 const TURN_ROWS: u64 = 2048;
@@ -63,7 +62,7 @@ impl Batch<'_> {
         let Some((series, range)) = store.next_discovery()? else { return Ok(()) };
         let (catalog, mut rows, mut bytes, mut rest) = (store.catalog(), 0, 0, None);
         let table = catalog.by_id(series.table)?;
-        store.visit_rows(&RowView::LATEST, table, &range, |key, row| {
+        store.visit_rows::<Error>(&RowView::LATEST, table, &range, |key, row| {
             if row.is_as_discovered(series) || table.tracking.is_some_and(|it| it.imported) {
                 self.index_row(series, row.row_id, key, None);
             }
@@ -107,13 +106,17 @@ impl Store {
         let series = history.series;
         let Some(rest) = self.db.get_in(view, Key::Discovery(series))? else { return Ok(None) };
         let (deadline, mut found) = (Instant::now() + SEARCH_TIME, None);
-        let ended =
-            self.visit_rows(&history.view, &history.table, &undiscovered(&rest)?, |key, row| {
+        let ended = self.visit_rows::<Error>(
+            &history.view,
+            &history.table,
+            &undiscovered(&rest)?,
+            |key, row| {
                 found = (row.row_id == id).then(|| VersionKey { series, bytes: key.to_vec() });
                 Ok(found.is_none() && Instant::now() < deadline)
-            })?;
+            },
+        )?;
         if found.is_none() && !ended {
-            return Err(Problem::unavailable(format!(
+            return Err(Error::StillIndexing(format!(
                 "the rows that {} had before its history began are still being indexed by row_id; \
                  ask by key, or try again shortly",
                 history.table.name()

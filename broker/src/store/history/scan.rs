@@ -7,10 +7,9 @@ use erstwhile_schemas::Time;
 use rocksdb::DBRawIterator;
 
 use super::{Closed, END_OF_TIME, History, Series, just_after};
-use crate::Result;
 use crate::store::database::read_error;
 use crate::store::keys::Key;
-use crate::store::{RowRecord, Store};
+use crate::store::{Error, Result, RowRecord, Store};
 
 /// Past this many records, a seek is quicker than stepping on.
 const STEPS_BEFORE_A_SEEK: usize = 8;
@@ -53,14 +52,14 @@ impl From<KeyRange> for Remaining {
 impl Store {
     /// Gives `visit` each row, as it is stored, with its start and its end. It pauses when
     /// `visit` gives false or at `deadline`, and then returns what is left.
-    pub fn scan_versions(
+    pub fn scan_versions<E: From<Error>>(
         &self,
         history: &History,
         window: Window,
         Remaining { range, read_through, earlier }: Remaining,
         deadline: Instant,
-        mut visit: impl FnMut(&RowRecord, Time, Option<Time>) -> Result<bool>,
-    ) -> Result<Option<Remaining>> {
+        mut visit: impl FnMut(&RowRecord, Time, Option<Time>) -> Result<bool, E>,
+    ) -> Result<Option<Remaining>, E> {
         let (table, series, view) =
             (&*history.table, earlier.unwrap_or(history.series), history.view.inner());
         let ends_after = window.from.max(history.retained_from);
@@ -80,7 +79,7 @@ impl Store {
             Some(time) => series.version_key(&range.from, just_after(time.max(ends_after))),
             None => Key::Versions(series, &range.from).encode(),
         });
-        let mut offer = |row: RowRecord, end: Option<Time>| -> Result<(bool, bool)> {
+        let mut offer = |row: RowRecord, end: Option<Time>| -> Result<(bool, bool), E> {
             let start = row.started_at(table).unwrap_or(history.tracked_since);
             if start > window.through {
                 return Ok((true, true));

@@ -4,11 +4,10 @@ use erstwhile_schemas::{Span, Time};
 use serde::{Deserialize, Serialize};
 
 use super::{Closed, END_OF_TIME, SchemaChange};
-use crate::Result;
 use crate::store::codec::{Decoder, Encode, damaged};
 use crate::store::database::Family;
 use crate::store::keys::Key;
-use crate::store::{Batch, RowKey, Table, TableId, micros};
+use crate::store::{Batch, Result, RowKey, Table, TableId, micros};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Series {

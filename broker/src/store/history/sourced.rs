@@ -6,14 +6,15 @@
 //! - No time in it is later than our clock was when it was stored. So once the source is deleted,
 //!   local commits carry it on.
 
+use erstwhile_schemas::Time;
 use erstwhile_schemas::replication::Horizon;
-use erstwhile_schemas::{ErrorCode, Problem, Time};
 
 use super::{Closed, Series, Tracking};
-use crate::Result;
 use crate::store::codec::{damaged, from_json};
 use crate::store::keys::Key;
-use crate::store::{Batch, HistoryMode, RowKey, RowView, SourceId, SourceState, Store, Table};
+use crate::store::{
+    Batch, Error, HistoryMode, Result, RowKey, RowView, SourceId, SourceState, Store, Table,
+};
 
 impl Table {
     /// The source whose time its history keeps, unless that is ours.
@@ -55,7 +56,7 @@ impl Tracking {
         match (self.copying, table.time_source()) {
             (false, _) => Ok(()),
             (true, Some(_)) => Err(still_copying(table)),
-            (true, None) => Err(Problem::conflict(format!(
+            (true, None) => Err(Error::NoHistory(format!(
                 "the source of {name} was deleted before its history was copied; ALTER TABLE \
                  {name} DROP SYSTEM VERSIONING, and then ADD it, to begin a new one"
             ))),
@@ -170,13 +171,13 @@ impl Batch<'_> {
     }
 }
 
-pub(super) fn still_copying(table: &Table) -> Problem {
+pub(super) fn still_copying(table: &Table) -> Error {
     let detail = format!(
         "the history of {} is still being copied from its source, and is not yet complete \
          through any time; ask again later",
         table.name()
     );
-    Problem::new(ErrorCode::NotYetKnown, detail)
+    Error::NotYetKnown(detail)
 }
 
 fn copying(table: &Table) -> Result<Tracking> {

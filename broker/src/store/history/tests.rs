@@ -39,7 +39,7 @@ fn values(test: &TestBroker, history: &History) -> Value {
         let (window, deadline) = (history.everything(), Instant::now());
         let read = test.store().scan_versions(history, window, part, deadline, |row, _, _| {
             values.push(row.json.parse::<Value>().unwrap()["v"].take());
-            Ok(true)
+            Ok::<_, crate::store::Error>(true)
         });
         rest = read.unwrap();
     }

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use erstwhile_schemas::{Cause, Time};
 
 use super::{History, Series};
-use crate::Result;
 use crate::store::codec::{Decoder, Encode, VERSION, cause_code, cause_of, damaged};
-use crate::store::{Author, BlockBuilder, RowRecord, Table};
+use crate::store::{Author, BlockBuilder, Result, RowRecord, Table};
 
 /// An encoded [`Author`], which the rows of one transaction share.
 #[derive(Clone, Debug, PartialEq, Eq)]
