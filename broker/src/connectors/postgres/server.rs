@@ -1,6 +1,7 @@
 //! What a `postgres://` URL says: where the server is, and how far to trust it.
 
 use std::fs;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use native_tls::{Certificate, TlsConnector};
@@ -44,6 +45,8 @@ pub struct Server {
     pub binding: Binding,
     /// A PEM file, or `system`.
     roots: Option<String>,
+    /// Making one parses every authority of the system, so an attempt's sessions share it.
+    tls: Arc<OnceLock<TlsConnector>>,
 }
 
 impl Server {
@@ -70,6 +73,7 @@ impl Server {
             ssl_mode: SslMode::Prefer,
             binding: Binding::Prefer,
             roots: None,
+            tls: Arc::default(),
         };
         for (name, value) in url.query_pairs() {
             server.set(&name, &value)?;
@@ -123,6 +127,9 @@ impl Server {
     }
 
     pub fn tls(&self) -> Result<TlsConnector, Failure> {
+        if let Some(tls) = self.tls.get() {
+            return Ok(tls.clone());
+        }
         let mut builder = TlsConnector::builder();
         builder.danger_accept_invalid_certs(self.ssl_mode < SslMode::VerifyCa);
         builder.danger_accept_invalid_hostnames(self.ssl_mode < SslMode::VerifyFull);
@@ -138,7 +145,10 @@ impl Server {
                 builder.add_root_certificate(root);
             }
         }
-        builder.build().map_err(|error| Failure::retry(format!("cannot set up TLS: {error}")))
+        let tls = builder
+            .build()
+            .map_err(|error| Failure::retry(format!("cannot set up TLS: {error}")))?;
+        Ok(self.tls.get_or_init(|| tls).clone())
     }
 }
 
