@@ -43,7 +43,8 @@ pub fn check(input: &str) {
     let (schema, limits) = (&*table.schema, &Limits::default());
 
     let keys = [schema.encode_key(other, limits), schema.key_from_text(&[other.into()], limits)];
-    for key in keys.iter().filter_map(|key| key.as_ref().inspect_err(|error| refused(*error)).ok()) {
+    for key in keys.iter().filter_map(|key| key.as_ref().inspect_err(|error| refused(*error)).ok())
+    {
         assert_one_json_line(&key.json);
         assert_eq!(schema.encode_key(&key.json, limits).as_ref(), Ok(key));
     }
