@@ -43,7 +43,7 @@ impl Follower<'_> {
                 self.just_announced = just_announced;
                 if self.xid.is_none() {
                     self.streamed.lsn = self.streamed.lsn.max(lsn);
-                    self.is_turn_due = true;
+                    self.has_moved = true;
                 }
             }
             Message::Other => self.just_announced = just_announced,

@@ -56,6 +56,9 @@ pub struct Follower<'a> {
     /// When there is next something to do between transactions, if nothing comes before.
     next_turn: Instant,
     is_turn_due: bool,
+    /// The server has reported its position. It does so after each transaction, so one turn answers
+    /// all the reports that have arrived.
+    has_moved: bool,
     has_caught_up: bool,
     /// Alters our publication, and tells whether any statement succeeded.
     upkeep: Option<AbortOnDropHandle<bool>>,
@@ -89,6 +92,7 @@ impl<'a> Follower<'a> {
             next_probe: Instant::now() + PROBE_INTERVAL,
             next_turn: Instant::now(),
             is_turn_due: true,
+            has_moved: false,
             has_caught_up: false,
             upkeep: None,
             context,
@@ -115,6 +119,10 @@ impl<'a> Follower<'a> {
             }
             if let Some((data, cut_bytes)) = self.stream.buffered()? {
                 self.apply(Message::parse(&data, cut_bytes.is_some())?, cut_bytes).await?;
+                continue;
+            }
+            if std::mem::take(&mut self.has_moved) {
+                self.is_turn_due = true;
                 continue;
             }
             let narrows_at = self.awaited.as_ref().and_then(|it| it.moment.narrows_at());
