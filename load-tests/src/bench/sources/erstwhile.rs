@@ -141,8 +141,8 @@ pub struct Publisher {
     database: Postgresql,
     kafka: Kafka,
     version: String,
-    /// The request that creates a snapshot's source.
-    creating: Option<JoinHandle<Result<Value>>>,
+    /// A request that creates or resumes the source, and has yet to be answered.
+    pending: Option<JoinHandle<Result<Value>>>,
 }
 
 impl Publisher {
@@ -157,7 +157,7 @@ impl Publisher {
             version = format!("{version} with `cache_bytes` at {size}");
         }
         let copier = Copier::start(builder.clone()).await?;
-        Ok(Self { copier, builder, database, kafka, version, creating: None })
+        Ok(Self { copier, builder, database, kafka, version, pending: None })
     }
 
     async fn publish(&self, name: &str, images: Images, feed: &mut Feed) -> Result<()> {
@@ -181,20 +181,29 @@ impl Pipeline for Publisher {
     }
 
     async fn set_paused(&mut self, is_paused: bool) -> Result<()> {
-        self.copier.act(if is_paused { "pause" } else { "resume" }).await
+        if let Some(resume) = self.pending.take() {
+            resume.await??;
+        }
+        if is_paused {
+            return self.copier.act("pause").await;
+        }
+        // The reply waits until the backlog is applied, which must be on the clock.
+        let resume = self.copier.request(Method::POST, &format!("{SOURCE}/resume"));
+        self.pending = Some(tokio::spawn(send(resume)));
+        Ok(())
     }
 
     async fn start_snapshot(&mut self, name: &str, feed: &mut Feed) -> Result<()> {
         self.publish(name, Images::after_only(), feed).await?;
         // The reply waits for the first chunk, whose time must be on the clock.
         let request = self.copier.copy(&self.database, &[BENCH], json!({"kind": "postgres"}));
-        self.creating = Some(tokio::spawn(request));
+        self.pending = Some(tokio::spawn(request));
         Ok(())
     }
 
     /// The next one goes into an empty store.
     async fn end_snapshot(&mut self, _name: &str) -> Result<()> {
-        self.creating.take().context("no snapshot was started")?.await??;
+        self.pending.take().context("no snapshot was started")?.await??;
         self.copier.call(Method::DELETE, SOURCE, None).await?;
         self.copier = Copier::start(self.builder.clone()).await?;
         Ok(())
