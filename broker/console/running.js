@@ -65,7 +65,8 @@ function actionButton(label, name, key, send) {
 
 /** @param {Subscription | Source} item */
 export function hasError(item) {
-  return item.error || ("table_states" in item && item.table_states.some(({ error }) => error));
+  if (item.error) return true;
+  return "table_states" in item ? item.table_states.some(({ error }) => error) : item.lost_image;
 }
 
 /** @param {Subscription | Source} item */

@@ -33,13 +33,13 @@ function content(subscriptions) {
     name: subscription.name,
     cells: [
       heading(subscription),
-      badge(subscription.state),
+      state(subscription),
       IMAGES[subscription.before_images],
       lag(subscription),
       headroom(subscription),
       pauseOrResume("subscriptions", subscription),
     ],
-    below: errorOf(subscription),
+    below: troubles(subscription),
   }));
   return grid("Subscriptions", HEADINGS, rows);
 }
@@ -52,13 +52,36 @@ function heading({ name, tables, kafka, filter }) {
 }
 
 /** @param {Subscription} subscription */
+function state({ state, lost_image }) {
+  return lost_image ? [badge("image lost"), aside(state)] : badge(state);
+}
+
+/**
+ * Its error, its lost image unless that is the error, and its warnings.
+ * @param {Subscription} subscription
+ */
+function troubles(subscription) {
+  const { error, lost_image, warnings = [] } = subscription;
+  const lost = error?.code === "before_image_missing" ? undefined : lost_image;
+  if (!error && !lost && warnings.length === 0) return null;
+  return [
+    errorOf(subscription),
+    lost && h("div", { class: "callout bad" }, lost.detail),
+    warnings.map((warning) => h("div", { class: "callout warn" }, warning)),
+  ];
+}
+
+/** @param {Subscription} subscription */
 function lag({ lag_positions, lag_seconds }) {
   if (lag_positions === 0) return aside("Caught up");
   return [elapsed(lag_seconds), aside(count(lag_positions, "position"))];
 }
 
 /** @param {Subscription} subscription */
-function headroom({ before_images, image_headroom_seconds: seconds }) {
+function headroom({ before_images, image_headroom_seconds: seconds, lost_image }) {
+  if (lost_image) {
+    return [h("strong", { class: "urgent" }, "Lost"), aside(`at position ${lost_image.position}`)];
+  }
   if (seconds === null) return aside(before_images === "off" ? "–" : "None to lose");
   const text = `in ${elapsed(seconds)}`;
   return seconds < URGENT_SECONDS ? h("strong", { class: "urgent" }, text) : text;

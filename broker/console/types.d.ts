@@ -29,6 +29,8 @@ export interface Subscription {
   lag_positions: number;
   lag_seconds: number;
   image_headroom_seconds: number | null;
+  lost_image?: { position: number; table: string; detail: string };
+  warnings?: string[];
   error: Problem | null;
 }
 

@@ -80,6 +80,32 @@ tests:
     alert_rule_test:
       - {alertname: ErstwhileImageAboutToExpire, eval_time: 1m, exp_alerts: []}
 
+  - name: when the image expires, the warning of it gives way to the loss, until that is passed
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_subscription_image_headroom_seconds{subscription="billing"}', values: 60 0x59 Inf}
+      - {series: 'erstwhile_subscription_lag_seconds{subscription="billing"}', values: 540+60x60 0}
+      - {series: 'erstwhile_subscription_image_lost{subscription="billing"}', values: 0 1x59 0}
+    alert_rule_test:
+      - {alertname: ErstwhileImageLost, eval_time: 0m, exp_alerts: []}
+      - alertname: ErstwhileImageAboutToExpire
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: critical, subscription: billing}
+            exp_annotations:
+              summary: billing loses an unread image in 1m 0s
+              runbook: docs/monitoring.md#an-unread-image-is-about-to-expire
+      - {alertname: ErstwhileImageAboutToExpire, eval_time: 1m, exp_alerts: []}
+      - alertname: ErstwhileImageLost
+        eval_time: 1m
+        exp_alerts: &lost
+          - exp_labels: {severity: critical, subscription: billing}
+            exp_annotations:
+              summary: billing has lost the old row of a change that it has not delivered
+              runbook: docs/monitoring.md#an-image-is-lost
+      - {alertname: ErstwhileImageLost, eval_time: 60m, exp_alerts: *lost}
+      - {alertname: ErstwhileImageLost, eval_time: 61m, exp_alerts: []}
+
   - name: expired images fire for a while
     interval: 1m
     input_series:

@@ -17,10 +17,18 @@ groups:
           erstwhile_subscription_image_headroom_seconds < 6 * 3600
           and erstwhile_subscription_image_headroom_seconds < erstwhile_subscription_lag_seconds
           and erstwhile_subscription_lag_seconds > 30
+          unless erstwhile_subscription_image_lost == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.subscription }} loses an unread image in {{ $value | humanizeDuration }}"
           runbook: docs/monitoring.md#an-unread-image-is-about-to-expire
+
+      - alert: ErstwhileImageLost
+        expr: erstwhile_subscription_image_lost == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.subscription }} has lost the old row of a change that it has not delivered"
+          runbook: docs/monitoring.md#an-image-is-lost
 
       # After a long stop, the broker may send them all before it is first scraped.
       - alert: ErstwhileImagesExpired

@@ -37,8 +37,8 @@ pub use source_status::{
 };
 pub use start::{Cursor, Start};
 pub use subscription::{
-    Ack, Delivery, Format, ImageMode, KafkaSettings, Seek, Subscription, SubscriptionList,
-    SubscriptionSettings, SubscriptionState,
+    Ack, Delivery, Format, ImageMode, KafkaSettings, LostImage, ResumeSubscription, Seek,
+    Subscription, SubscriptionList, SubscriptionSettings, SubscriptionState,
 };
 pub use table_info::{
     ColumnInfo, ImageStatus, ImageSwitch, PeriodInfo, SchemaInfo, TableInfo, TableList,

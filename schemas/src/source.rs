@@ -227,6 +227,6 @@ pub struct ResumeOptions {
 #[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
 #[non_exhaustive]
 pub struct SourceDeleted {
-    /// What a forced delete left behind on the source's server.
+    /// What a forced delete, or one on a restored broker, left behind on the source's server.
     pub warnings: Vec<String>,
 }

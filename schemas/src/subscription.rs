@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Cursor, Problem, Start};
+use crate::{Cursor, Problem, Start, Time};
 
 /// What a subscription delivers, and where.
 ///
@@ -243,8 +243,15 @@ pub struct Subscription {
     pub lag_positions: u64,
     /// The age of the oldest undelivered event.
     pub lag_seconds: f64,
-    /// The time until an image that it has not read expires; null if it has none to lose.
+    /// The time until an image that it has not read expires; 0 while one is lost, and null if it
+    /// has none to lose.
     pub image_headroom_seconds: Option<f64>,
+    /// The first undelivered change whose image has expired, or is required and was not captured.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_image: Option<LostImage>,
+    /// What else an operator should know of it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
     /// Why it is retrying or has failed.
     pub error: Option<Problem>,
     /// For a Kafka subscription, the cluster that the broker publishes to.
@@ -265,10 +272,46 @@ impl Subscription {
             lag_positions: 0,
             lag_seconds: 0.0,
             image_headroom_seconds: None,
+            lost_image: None,
+            warnings: Vec::new(),
             error: None,
             bootstrap_servers: None,
         }
     }
+}
+
+/// A change that can no longer be delivered with its old row.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+pub struct LostImage {
+    /// The change's position.
+    pub position: u64,
+    /// Its table.
+    pub table: String,
+    /// When the image expired; null if the table had images off.
+    pub expired_at: Option<Time>,
+    /// The same in words, and how to go on.
+    pub detail: String,
+}
+
+impl LostImage {
+    #[cfg(feature = "broker")]
+    #[doc(hidden)]
+    pub fn new(position: u64, table: String, expired_at: Option<Time>, detail: String) -> Self {
+        Self { position, table, expired_at, detail }
+    }
+}
+
+/// How a subscription is resumed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "json-schema", derive(schemars::JsonSchema))]
+#[non_exhaustive]
+#[serde(default)]
+pub struct ResumeSubscription {
+    /// Each change committed so far is delivered even if its required image is missing, and its
+    /// `before_state` then says so. Later changes need theirs again.
+    pub accept_lost_images: bool,
 }
 
 /// Every subscription.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use erstwhile_schemas::{
-    ErrorCode, ImageSwitch, Row, SchemaInfo, Seek, Span, Start, StoredRow, Subscription,
-    SubscriptionList, SubscriptionSettings, TableInfo, TableList,
+    ErrorCode, ImageSwitch, ResumeSubscription, Row, SchemaInfo, Seek, Span, Start, StoredRow,
+    Subscription, SubscriptionList, SubscriptionSettings, TableInfo, TableList,
 };
 use reqwest::Method;
 use serde::de::DeserializeOwned;
@@ -246,6 +246,20 @@ impl Client {
     pub async fn resume_subscription(&self, name: &str) -> Result<Subscription> {
         let path = ["subscriptions", name, "resume"];
         self.transport.call(self.transport.request(Method::POST, &path, Effect::Once)?).await
+    }
+
+    /// Resumes a subscription past all of its [lost images](Subscription::lost_image). Each change
+    /// committed so far is delivered, without its old row if that is missing. Later changes need
+    /// their images again.
+    pub async fn resume_subscription_accepting_lost_images(
+        &self,
+        name: &str,
+    ) -> Result<Subscription> {
+        let mut options = ResumeSubscription::default();
+        options.accept_lost_images = true;
+        let path = ["subscriptions", name, "resume"];
+        let request = self.transport.request(Method::POST, &path, Effect::Once)?;
+        self.transport.call(request.json(&options)?).await
     }
 
     /// Moves a subscription. Acknowledgements of what it delivered before are void.

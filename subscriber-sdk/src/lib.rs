@@ -52,9 +52,9 @@ pub use erstwhile_schemas::{
 };
 pub use erstwhile_schemas::{
     BeforeState, Cause, ColumnInfo, Commit, Condition, Cursor, Delivery, ErrorCode, Format,
-    ImageMode, ImageStatus, KafkaSettings, Op, Origin, Problem, Row, SchemaInfo, Span, SqlReply,
-    Start, StoredRow, Subscription, SubscriptionSettings, SubscriptionState, TableInfo, Time,
-    Transaction, WriteKind, WriteOp,
+    ImageMode, ImageStatus, KafkaSettings, LostImage, Op, Origin, Problem, Row, SchemaInfo, Span,
+    SqlReply, Start, StoredRow, Subscription, SubscriptionSettings, SubscriptionState, TableInfo,
+    Time, Transaction, WriteKind, WriteOp,
 };
 pub use erstwhile_schemas::{
     ScanReport, Source, SourceHistory, SourceKind, SourcePhase, SourceSettings, SourceState,

@@ -131,9 +131,11 @@ impl Client {
     }
 
     /// Deletes a source and its replication slot. Its tables stay, and take writes from then on.
-    pub async fn delete_source(&self, name: &str) -> Result<()> {
+    ///
+    /// A restored broker leaves a slot that it has not used. What is returned then says how to drop it.
+    pub async fn delete_source(&self, name: &str) -> Result<Vec<String>> {
         let request = self.transport.request(Method::DELETE, &["sources", name], Effect::Once)?;
-        self.transport.send(&request).await.map(drop)
+        Ok(self.transport.call::<SourceDeleted>(request).await?.warnings)
     }
 
     /// Deletes a source even if its slot cannot be dropped, and says what is left on its server.

@@ -4,10 +4,10 @@ use std::num::NonZeroU64;
 
 use axum::http::Method;
 use erstwhile_schemas::{
-    Ack, Commit, Cursor, ImageMode, ImageSwitch, ResumeOptions, RowHistory, ScanOptions,
-    SchemaInfo, Seek, Source, SourceDeleted, SourceList, SourceSettings, Span, SqlReply,
-    SqlRequest, Start, StoredRow, Subscription, SubscriptionList, SubscriptionSettings, TableInfo,
-    TableList, WriteRequest,
+    Ack, Commit, Cursor, ImageMode, ImageSwitch, ResumeOptions, ResumeSubscription, RowHistory,
+    ScanOptions, SchemaInfo, Seek, Source, SourceDeleted, SourceList, SourceSettings, Span,
+    SqlReply, SqlRequest, Start, StoredRow, Subscription, SubscriptionList, SubscriptionSettings,
+    TableInfo, TableList, WriteRequest,
 };
 
 use super::route::{Content, Parameter, Route, json, options, parameter, route};
@@ -129,6 +129,7 @@ fn subscription_routes() -> Vec<Route> {
         route(Method::POST, "/v1/subscriptions/{name}/resume", subscriptions::resume)
             .about("resumeSubscription", "Ends a pause, or retries after a failure")
             .needs(Scope::Admin)
+            .takes(options::<ResumeSubscription>())
             .gives(json::<Subscription>()),
         route(Method::POST, "/v1/subscriptions/{name}/seek", subscriptions::seek)
             .about("seekSubscription", "Moves a subscription")

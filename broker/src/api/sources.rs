@@ -10,7 +10,7 @@ use super::reply;
 use crate::Result;
 
 /// A body that may be left out.
-fn options<T: DeserializeOwned + Default>(call: &Call) -> Result<T> {
+pub fn options<T: DeserializeOwned + Default>(call: &Call) -> Result<T> {
     if call.text().trim().is_empty() { Ok(T::default()) } else { call.json() }
 }
 

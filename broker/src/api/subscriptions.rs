@@ -1,16 +1,24 @@
 //! Managing subscriptions.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use axum::response::Response;
-use erstwhile_schemas::{Ack, ImageMode, Seek, SubscriptionList, SubscriptionSettings};
+use erstwhile_schemas::{
+    Ack, ImageMode, ResumeSubscription, Seek, SubscriptionList, SubscriptionSettings,
+};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::call::Call;
 use super::reply;
+use super::sources::options;
 use crate::Result;
 use crate::app::Broker;
 use crate::subscriptions::Subscription;
+
+/// How long a `resume` waits to see whether Kafka takes the subscription's events.
+const OUTCOME_WAIT: Duration = Duration::from_secs(10);
 
 fn status(broker: &Broker, subscription: &Subscription) -> erstwhile_schemas::Subscription {
     let mut status = subscription.status();
@@ -101,12 +109,21 @@ pub async fn pause(call: Call) -> Result<Response> {
 }
 
 pub async fn resume(call: Call) -> Result<Response> {
-    act(call, |_, subscription| {
-        subscription.resume()?;
-        tracing::info!(subscription = subscription.name, "resumed a subscription");
-        Ok(())
-    })
-    .await
+    let subscription = call.broker.subscriptions.get(call.path(0))?;
+    let ResumeSubscription { accept_lost_images, .. } = options(&call)?;
+    let resumed = subscription.clone();
+    let may_fail = call.broker.blocking(move |broker| {
+        let may_fail =
+            resumed.record().failure.is_some() || broker.store.is_inherited(&resumed.name);
+        resumed.resume(accept_lost_images)?;
+        tracing::info!(subscription = resumed.name, accept_lost_images, "resumed a subscription");
+        Ok(may_fail)
+    });
+    if may_fail.await? {
+        let outcome = tokio::time::timeout(OUTCOME_WAIT, subscription.reported());
+        call.broker.stopping.run_until_cancelled(outcome).await;
+    }
+    show(call).await
 }
 
 pub async fn seek(call: Call) -> Result<Response> {

@@ -166,13 +166,11 @@ fn subscription(store: &Store, subscription: &Subscription) {
     gauge("subscription_lag_positions", help, &[label], status.lag_positions as f64);
     let help = "The size of the log that it has yet to pass, before compression.";
     gauge("subscription_lag_bytes", help, &[label], log_bytes_after(store, status.position) as f64);
-    let help = "The time until an image that it has not read expires.";
-    gauge(
-        "subscription_image_headroom_seconds",
-        help,
-        &[label],
-        subscription.image_headroom_seconds(),
-    );
+    let help = "The time until an image that it has not read expires; 0 while one is lost.";
+    let headroom = status.image_headroom_seconds.unwrap_or(f64::INFINITY);
+    gauge("subscription_image_headroom_seconds", help, &[label], headroom);
+    let help = "1 while a change that it has not delivered has lost its image.";
+    gauge("subscription_image_lost", help, &[label], status.lost_image.is_some().into());
 }
 
 /// It is the whole log for a position that has been trimmed.

@@ -13,6 +13,7 @@ mod import;
 mod kafka_flags;
 mod output;
 mod restore;
+mod restored;
 mod serve;
 mod sheet;
 mod shell;

@@ -10,10 +10,10 @@ use futures::Stream;
 use tokio::task::block_in_place;
 
 use super::archive::{Incoming, interruption};
-use super::output::{Output, warn};
+use super::output::Output;
+use super::restored::Restored;
 use crate::clock::SystemClocks;
-use crate::store::{Restore, Store, check_archive};
-use crate::subscriptions::stop_after_restore;
+use crate::store::{Restore, check_archive};
 
 const PIECE_BYTES: u64 = 256 << 10;
 
@@ -29,8 +29,10 @@ pub struct Args {
     /// Only check the archive against its checksums, and write nothing
     #[arg(long, conflicts_with = "paused")]
     check: bool,
-    /// Pause every subscription and source, as for a trial beside the running broker
-    #[arg(long)]
+    /// Pause every subscription and source, so that the copy touches nothing outside itself. Turn
+    /// it off only if the original is gone for good
+    #[arg(long, value_name = "BOOL", action = clap::ArgAction::Set, default_value_t = true)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     paused: bool,
     /// Print JSON, for programs
     #[arg(long)]
@@ -57,31 +59,18 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
     let restored = block_in_place(|| {
         let restore = Restore::unpack(&mut archive, &folder, Arc::new(SystemClocks), &stop)?;
-        let stopped = stop_after_restore(&restore.store, args.paused)?;
-        if args.paused {
-            pause_sources(&restore.store)?;
-        }
-        anyhow::Ok((restore.finish()?, stopped))
+        let restored = Restored::prepare(&restore.store, args.paused)?;
+        anyhow::Ok((restore.finish()?, restored))
     });
-    let (manifest, stopped) = restored.with_context(|| format!("cannot restore {name}"))?;
+    let (manifest, restored) = restored.with_context(|| format!("cannot restore {name}"))?;
     let (words, mut json) = archive.summary(&manifest);
-    if !stopped.is_empty() {
-        warn(&[format!(
-            "the readers of these subscriptions may be ahead of the backup, so each is stopped \
-             until you resume it or seek it: {}",
-            stopped.join(", ")
-        )]);
+    restored.warn();
+    restored.add_to(&mut json);
+    if args.json {
+        return output.json(&json);
     }
-    json["stopped_subscriptions"] = stopped.into();
-    let line = format!("Restored into {}: {words}", folder.display());
-    if args.json { output.json(&json) } else { output.line(&line) }
-}
-
-fn pause_sources(store: &Store) -> crate::store::Result<()> {
-    store.sources()?.into_iter().try_for_each(|mut source| {
-        source.paused = true;
-        store.save_source(&source)
-    })
+    output.line(&format!("Restored into {}: {words}", folder.display()))?;
+    restored.next_steps().iter().try_for_each(|line| output.line(line))
 }
 
 /// Reads on other threads, so that a silent pipe does not keep a signal waiting.

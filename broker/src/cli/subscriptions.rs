@@ -37,7 +37,14 @@ enum Command {
     /// Stop delivery, and keep the position
     Pause(Named),
     /// Go on after a pause, or retry after a failure
-    Resume(Named),
+    Resume {
+        #[command(flatten)]
+        subscription: Named,
+        /// Deliver the changes committed so far even if their required images are missing. Later
+        /// changes need theirs again
+        #[arg(long)]
+        accept_lost_images: bool,
+    },
     /// Move a subscription backwards or forwards
     Seek {
         #[command(flatten)]
@@ -134,7 +141,13 @@ pub async fn run(Args { command, connection }: Args) -> anyhow::Result<()> {
         Command::Update(args) => update(&client, args).await?,
         Command::Show(Named { name }) => client.subscription(&name).await?,
         Command::Pause(Named { name }) => client.pause_subscription(&name).await?,
-        Command::Resume(Named { name }) => client.resume_subscription(&name).await?,
+        Command::Resume { subscription: Named { name }, accept_lost_images } => {
+            if accept_lost_images {
+                client.resume_subscription_accepting_lost_images(&name).await?
+            } else {
+                client.resume_subscription(&name).await?
+            }
+        }
         Command::Seek { subscription: Named { name }, start } => {
             client.seek_subscription(&name, start).await?
         }
@@ -213,7 +226,7 @@ fn show_list(output: Output, list: &SubscriptionList) -> anyhow::Result<()> {
         let settings = &subscription.settings;
         vec![
             subscription.name.clone(),
-            subscription.state.to_string(),
+            state(subscription),
             if settings.kafka.is_some() { "kafka" } else { "direct" }.to_owned(),
             settings.before_images.to_string(),
             subscription.position.to_string(),
@@ -224,8 +237,10 @@ fn show_list(output: Output, list: &SubscriptionList) -> anyhow::Result<()> {
     let rows: Vec<_> = list.subscriptions.iter().map(row).collect();
     let heads = ["name", "state", "delivery", "before-images", "position", "lag", "tables"];
     output.write(&grid::render(output, &heads, &rows))?;
-    let trouble = |s: &Subscription| Some(format!("{}: {}", s.name, s.error.as_ref()?));
-    warn(&list.subscriptions.iter().filter_map(trouble).collect::<Vec<_>>());
+    for subscription in &list.subscriptions {
+        let named = |(_, text)| format!("{}: {text}", subscription.name);
+        warn(&troubles(subscription).map(named).collect::<Vec<_>>());
+    }
     Ok(())
 }
 
@@ -233,7 +248,7 @@ fn show(output: Output, subscription: &Subscription) -> anyhow::Result<()> {
     let settings = &subscription.settings;
     let mut lines = vec![
         ("name", subscription.name.clone()),
-        ("state", subscription.state.to_string()),
+        ("state", state(subscription)),
         ("tables", settings.tables.join(", ")),
         ("before-images", settings.before_images.to_string()),
         ("position", subscription.position.to_string()),
@@ -257,8 +272,23 @@ fn show(output: Output, subscription: &Subscription) -> anyhow::Result<()> {
             ]);
         }
     }
-    lines.extend(subscription.error.iter().map(|problem| ("error", problem.to_string())));
+    lines.extend(troubles(subscription));
     output.write(&grid::properties(output, &lines))
+}
+
+fn state(subscription: &Subscription) -> String {
+    let loss = if subscription.lost_image.is_some() { ", image lost" } else { "" };
+    format!("{}{loss}", subscription.state)
+}
+
+/// Each with its label. A lost image that has stopped the subscription is told once.
+fn troubles(subscription: &Subscription) -> impl Iterator<Item = (&'static str, String)> {
+    let error = subscription.error.as_ref();
+    let is_told = error.is_some_and(|error| error.code == ErrorCode::BeforeImageMissing);
+    let lost = subscription.lost_image.iter().filter(move |_| !is_told);
+    (error.into_iter().map(|problem| ("error", problem.to_string())))
+        .chain(lost.map(|lost| ("lost image", lost.detail.clone())))
+        .chain(subscription.warnings.iter().map(|warning| ("warning", warning.clone())))
 }
 
 fn lag(subscription: &Subscription) -> String {

@@ -15,6 +15,7 @@ mod snapshot;
 mod start;
 #[cfg(test)]
 mod tests;
+mod unread;
 
 pub use self::change::{Change, Item, Tx};
 pub use self::cursor::Place;
@@ -23,3 +24,4 @@ pub use self::reader::Reader;
 pub use self::render::{Renderer, write_error, write_schema, write_snapshot_end, write_watermark};
 pub use self::selection::{Selection, check_tables};
 pub use self::start::{Beginning, beginning};
+pub use self::unread::find_unread_images;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use erstwhile_engine::{BoundFilter, Filter};
-use erstwhile_schemas::{ErrorCode, ImageMode, Problem};
+use erstwhile_schemas::{ErrorCode, ImageMode, Problem, Time};
 
 use super::{Names, stored_filter};
 use crate::Result;
@@ -19,12 +19,14 @@ pub struct Selection {
     filter_versions: Arc<SchemaVersions>,
     columns: Arc<BTreeMap<String, Vec<String>>>,
     columns_versions: Arc<SchemaVersions>,
-    /// No subscription holds its snapshot.
-    pub(super) leases: bool,
+    /// The name of the one that it is for, which also holds its snapshot.
+    pub(super) subscription: Option<Arc<str>>,
     /// Tables that were dropped by this position are left out, whatever their names.
     since: u64,
     /// A `DROP TABLE` past this position stops the reader.
     accepted_drop: u64,
+    /// Only past this position does a required image that is missing stop the reader.
+    accepted_loss: u64,
 }
 
 impl Selection {
@@ -42,9 +44,10 @@ impl Selection {
             filter_versions: Arc::default(),
             columns: Arc::default(),
             columns_versions: Arc::default(),
-            leases: true,
+            subscription: None,
             since,
             accepted_drop: 0,
+            accepted_loss: 0,
         }
     }
 
@@ -55,7 +58,8 @@ impl Selection {
             filter_versions: Arc::new(record.filter_versions.clone()),
             columns: Arc::new(record.columns.clone()),
             columns_versions: Arc::new(record.columns_versions.clone()),
-            leases: false,
+            subscription: Some(record.name.as_str().into()),
+            accepted_loss: record.accepted_loss.unwrap_or_default(),
             accepted_drop: record.accepted_drop,
             ..named
         }
@@ -80,6 +84,41 @@ impl Selection {
     pub fn includes(&self, table: &Table) -> bool {
         table.dropped_at.is_none_or(|dropped_at| dropped_at > self.since)
             && self.tables.iter().any(|name| name == "*" || name.eq_ignore_ascii_case(table.name()))
+    }
+
+    /// Whether the change at `position` is not to be delivered without its image.
+    pub(super) fn requires_image_at(&self, position: u64) -> bool {
+        self.images == ImageMode::Required && position > self.accepted_loss
+    }
+
+    /// Says that an image is lost, and how the reader gets past it. One that was not captured has
+    /// no `expiry`.
+    pub fn explain_loss(&self, table: &Table, position: u64, expiry: Option<Time>) -> String {
+        let name = table.name();
+        let why =
+            expiry.map_or("the table had images off".into(), |at| format!("it expired at {at}"));
+        let is_off = table.definition.image_ttl.is_none() && table.dropped_at.is_none();
+        let first = match is_off {
+            true => {
+                format!("ALTER TABLE {name} ENABLE BEFORE IMAGE for the changes to come, and then ")
+            }
+            false => String::new(),
+        };
+        let way_on = match &self.subscription {
+            _ if !self.requires_image_at(position) => {
+                "It is delivered without its old row, and its `before_state` says so".to_owned()
+            }
+            None => {
+                "Ask for `when_available` to get such changes without their old rows".to_owned()
+            }
+            Some(subscription) => format!(
+                "To go on, run {first}`erstwhile subscriptions resume {subscription} \
+                 --accept-lost-images`. That skips no change, and gives up only old rows: each \
+                 change committed so far whose image is missing comes without it, and its \
+                 `before_state` says so"
+            ),
+        };
+        format!("the change to {name} at position {position} has no before-image: {why}. {way_on}")
     }
 
     /// Fails if the reader cannot pass the DDL at `position`, which leaves an included table at

@@ -115,20 +115,10 @@ impl<'a> Sieve<'a> {
                 None => BeforeState::Expired,
             },
         };
-        if mode != ImageMode::Required {
+        if !self.selection.requires_image_at(position) {
             return Ok((state, None));
         }
-        let why = match expiry {
-            Some(expiry) => format!("it expired at {expiry}"),
-            None => "the table had images off".to_owned(),
-        };
-        let detail = format!(
-            "the {} of {} at position {position} has no before-image: {why}; ask for \
-             `when_available` and resume, or seek to position {}, past its transaction",
-            row.op,
-            table.name(),
-            header.tx_last + 1
-        );
+        let detail = self.selection.explain_loss(table, position, expiry);
         Err(Problem::new(ErrorCode::BeforeImageMissing, detail).at_position(position))
     }
 }

@@ -17,7 +17,8 @@ pub(super) fn read<E: From<Problem>>(
     place: &mut RowPlace,
     take: &mut impl FnMut(Item<'_>) -> Result<(), E>,
 ) -> Result<bool, E> {
-    let snapshot = store.snapshot(position, selection.leases).map_err(Problem::from)?;
+    let snapshot =
+        store.snapshot(position, selection.subscription.is_none()).map_err(Problem::from)?;
     let catalog = store.catalog();
     let mut sieve = Sieve::new(&catalog, selection, bindings);
     let before_state = match selection.images {

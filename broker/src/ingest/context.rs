@@ -27,6 +27,7 @@ pub struct Context {
     sqlite_dir: Option<PathBuf>,
     /// Whether all is to be resynced, and what is asked of single tables.
     asked: Mutex<(bool, Vec<ResumeRequest>)>,
+    is_inherited: bool,
     edit_record: EditRecord,
 }
 
@@ -41,7 +42,18 @@ impl Context {
         edit_record: EditRecord,
     ) -> Self {
         let (settings, asked) = (record.settings(), Mutex::new((record.resync, record.requests)));
-        Self { destination, monitor, settings, url, secret, sqlite_dir, asked, edit_record }
+        let is_inherited = record.inherited;
+        Self {
+            destination,
+            monitor,
+            settings,
+            url,
+            secret,
+            sqlite_dir,
+            asked,
+            is_inherited,
+            edit_record,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -109,6 +121,15 @@ impl Context {
     pub fn resynced(&self) -> Result<()> {
         self.asked.lock().0 = false;
         (self.edit_record)(|record| record.resync = false)
+    }
+
+    /// What the source keeps on its upstream is in this broker's hands, even if it came with a restore.
+    pub fn took_over(&self) -> Result<()> {
+        if self.is_inherited {
+            (self.edit_record)(|record| record.inherited = false)
+        } else {
+            Ok(())
+        }
     }
 
     pub(super) fn requests(&self) -> Vec<ResumeRequest> {

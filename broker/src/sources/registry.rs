@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::Instrument;
 
-use super::runner::{Runner, Visit};
+use super::runner::{Runner, Visit, tidy_server};
 use super::settings;
 use super::source::Source;
 use crate::Result;
@@ -217,13 +217,13 @@ impl Sources {
     }
 
     /// Deletes a source, whose tables become ordinary ones. With `force` it goes on if the server
-    /// cannot be tidied, and returns what is left there.
+    /// cannot be tidied. It returns what is left there.
     pub async fn delete(self: &Arc<Self>, source: Arc<Source>, force: bool) -> Result<Vec<String>> {
         operate(self, move |sources| async move {
             let mut runner = control(&source).await?;
             runner.stop().await;
             let warning = match tidy_server(&sources, &source).await {
-                Ok(()) => None,
+                Ok(left) => left,
                 Err(problem) if force => Some(format!(
                     "the replication slot may be left on the server, whose log it would keep from \
                      being freed: {}",
@@ -380,14 +380,4 @@ async fn change(
         tracing::info!(source = source.name, "changed a source");
     }
     Ok(source.clone())
-}
-
-/// Removes what the source keeps on its server. The error says how to do that by hand.
-async fn tidy_server(sources: &Arc<Sources>, source: &Arc<Source>) -> Result<()> {
-    let (connector, context) = sources.context(source, source.record(), false)?;
-    let Some(cleanup) = &connector.cleanup else { return Ok(()) };
-    Visit::Remove.make(sources, source, source.settings()).await.map_err(|mut problem| {
-        problem.detail += &format!(". To clean up by hand, run: {}", (cleanup.by_hand)(&context));
-        problem
-    })
 }

@@ -236,6 +236,27 @@ impl Visit {
     }
 }
 
+/// Removes what the source keeps on its server, unless that may be another broker's, and says what
+/// it has left. That, and an error, tell how to remove it by hand.
+pub async fn tidy_server(sources: &Arc<Sources>, source: &Arc<Source>) -> Result<Option<String>> {
+    let (connector, context) = sources.context(source, source.record(), false)?;
+    let Some(cleanup) = &connector.cleanup else { return Ok(None) };
+    let by_hand = (cleanup.by_hand)(&context);
+    if source.record().inherited {
+        return Ok(Some(format!(
+            "the replication slot is still on the server: this store was restored from a backup \
+             and has not used it, so it is left to the broker that the backup was taken from. If \
+             that is gone for good, the slot keeps the server's log from being freed until you \
+             run: {by_hand}"
+        )));
+    }
+    let removed = Visit::Remove.make(sources, source, source.settings()).await;
+    removed.map(|()| None).map_err(|mut problem| {
+        problem.detail += &format!(". To clean up by hand, run: {by_hand}");
+        problem
+    })
+}
+
 /// As a reply, a 401 or a 403 would speak of the caller's own token, and not of the source's.
 fn as_reply(problem: &Problem) -> Problem {
     match problem.code {

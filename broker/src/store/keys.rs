@@ -25,6 +25,8 @@ pub enum Key<'a> {
     /// The last value of an identity column.
     Sequence(SequenceId),
     Subscription(&'a str),
+    /// The topics of a Kafka subscription that came with a restore, and has not been resumed since.
+    Inherited(&'a str),
     LastGeneration,
     /// A source's settings, by its name.
     Source(&'a str),
@@ -78,6 +80,7 @@ impl Key<'_> {
             Self::Source(..) => 0x22,
             Self::SourceState(..) => 0x23,
             Self::SourceTable(..) => 0x24,
+            Self::Inherited(..) => 0x25,
             Self::ImageLedger(..) => 0x30,
             Self::Freed(..) => 0x38,
             Self::Discovery(..) => 0x39,
@@ -131,7 +134,7 @@ impl Key<'_> {
                 key.extend([table, column, series].into_iter().flat_map(u32::to_be_bytes));
             }
             Self::Subscription(text) | Self::Idempotency(text) => key.extend(text.as_bytes()),
-            Self::Source(name) => key.extend(name.as_bytes()),
+            Self::Source(name) | Self::Inherited(name) => key.extend(name.as_bytes()),
             Self::ImageLedger(table, slot_end) => {
                 key.extend(table.to_be_bytes());
                 key.put_time(slot_end);

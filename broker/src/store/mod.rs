@@ -36,6 +36,7 @@ mod sourced;
 mod sources;
 mod staging;
 mod subscriptions;
+mod unread;
 mod view;
 
 use std::path::Path;
@@ -80,6 +81,7 @@ pub use self::sourced::{HistoryMode, Owner, SourceId, SourceState};
 pub use self::sources::{ResumeRequest, SourceRecord};
 pub use self::staging::Spool;
 pub use self::subscriptions::{KafkaRecord, KeySpellings, SchemaVersions, SubscriptionRecord};
+pub use self::unread::{FirstUnread, UnreadImages};
 pub use self::view::RowView;
 use crate::clock::{Clock, TimeSource};
 

@@ -19,6 +19,9 @@ pub struct SourceRecord {
     #[serde(flatten)]
     settings: Settings,
     pub paused: bool,
+    /// It came with a restore and has yet to use its slot, which may still be another broker's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
     /// An operator asked for a resync, which is not yet done.
     pub resync: bool,
     pub failure: Option<Problem>,
@@ -86,6 +89,7 @@ impl SourceRecord {
             id,
             settings: settings.into(),
             paused: false,
+            inherited: false,
             resync: false,
             failure: None,
             requests: Vec::new(),

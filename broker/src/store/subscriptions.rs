@@ -2,7 +2,7 @@
 //!
 //! The record is apart from the API's types, so that the API can grow without changing the format.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use erstwhile_schemas::{Delivery, Format, ImageMode, Problem, Start};
 use rocksdb::WriteBatch;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::codec::from_json;
 use super::database::Database;
 use super::keys::Key;
-use super::{Catalog, Point, Result, RowPlace, Store, Table, TableId};
+use super::{Catalog, Point, Result, RowPlace, Store, Table, TableId, UnreadImages};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SubscriptionRecord {
@@ -51,6 +51,12 @@ pub struct SubscriptionRecord {
     pub complete_after: Option<u64>,
     /// The last `DROP TABLE` that an operator resumed past.
     pub accepted_drop: u64,
+    /// Up to this position, an operator has let changes go without their required images.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accepted_loss: Option<u64>,
+    /// It holds for the present generation and settings.
+    #[serde(default, skip_serializing_if = "UnreadImages::is_blank")]
+    pub unread_images: UnreadImages,
     pub paused: bool,
     pub failure: Option<Problem>,
     pub kafka: Option<KafkaRecord>,
@@ -166,6 +172,40 @@ impl Store {
     pub fn delete_subscription(&self, name: &str) -> Result<()> {
         let mut batch = WriteBatch::default();
         self.db.delete(&mut batch, Key::Subscription(name));
+        self.db.write(batch)
+    }
+
+    /// The Kafka subscriptions that another broker may still be publishing, since they came with a
+    /// restore and have not been resumed: each one's name and topics. They outlast a delete.
+    pub fn inherited(&self) -> Result<BTreeMap<String, Vec<String>>> {
+        let mut all = BTreeMap::new();
+        self.db.scan(Key::Inherited(""), |key, value| {
+            let name = String::from_utf8_lossy(key.get(1..).unwrap_or_default());
+            all.insert(name.into_owned(), from_json(value)?);
+            Ok(true)
+        })?;
+        Ok(all)
+    }
+
+    /// If the store cannot tell, the answer is yes.
+    pub fn is_inherited(&self, name: &str) -> bool {
+        !matches!(self.db.get(Key::Inherited(name)), Ok(None))
+    }
+
+    /// Marks a subscription as inherited, with these topics besides any that it was marked with.
+    pub fn inherit(&self, name: &str, topics: impl Iterator<Item = String>) -> Result<()> {
+        let mut all: BTreeSet<String> = self.db.get_json(Key::Inherited(name))?.unwrap_or_default();
+        all.extend(topics);
+        self.db.save_json(Key::Inherited(name), &all)
+    }
+
+    /// Makes an inherited subscription this store's own.
+    pub fn take_over(&self, name: &str) -> Result<()> {
+        if !self.is_inherited(name) {
+            return Ok(());
+        }
+        let mut batch = WriteBatch::default();
+        self.db.delete(&mut batch, Key::Inherited(name));
         self.db.write(batch)
     }
 

@@ -162,7 +162,7 @@ fn only_a_change_of_what_it_selects_ends_the_failure_of_a_filter() {
     let fault = || subscription(&test).status().error.map(|error| (error.code, error.position));
     assert_eq!(fault(), Some((ErrorCode::Conflict, Some(position))));
     subscribe(&test, &wanted);
-    subscription(&test).resume().unwrap();
+    subscription(&test).resume(false).unwrap();
     assert_eq!(fault(), Some((ErrorCode::Conflict, Some(position))));
     let test = migrate(test, ColumnEdit::Add(column("a", Type::Long), Backfill::Null));
     subscribe(&test, &wanted);

@@ -3,6 +3,10 @@
 //!
 //! Every method that changes something syncs it first, and so blocks.
 
+mod direct;
+#[cfg(test)]
+mod image_tests;
+mod images;
 mod interest;
 #[cfg(test)]
 mod migration_tests;
@@ -20,17 +24,20 @@ use erstwhile_engine::Limits;
 use erstwhile_schemas::{ImageMode, Problem, Span, Start, SubscriptionSettings};
 use parking_lot::{Mutex, RwLock};
 
+pub use self::direct::Attachment;
 use self::interest::Interest;
 pub use self::restored::stop_after_restore;
 pub use self::settings::{check_name, check_topic_name, topic_of};
 pub use self::status::{BEFORE_STATES, EventCounts};
-pub use self::subscription::{Attachment, Plan, Subscription};
+pub use self::subscription::{Plan, Subscription};
 use crate::Result;
 use crate::config::Config;
 use crate::feed::{Beginning, Selection, beginning};
-use crate::store::{Store, SubscriptionRecord, Table};
+use crate::store::{Store, SubscriptionRecord, Table, UnreadImages};
 
 const MAX_SUBSCRIPTIONS: usize = 1000;
+/// What one round of the janitor reads ahead of all subscriptions together, about 128 MiB.
+const LOOK_AHEAD_READS: usize = 512;
 
 pub struct Subscriptions {
     store: Arc<Store>,
@@ -107,6 +114,7 @@ impl Subscriptions {
         self.check_topics(&record)?;
         let at = beginning(&self.store, &wanted.start)?;
         begin(&mut record, self.store.new_generation()?, at);
+        restored::pause_if_inherited(&self.store, &mut record)?;
         let position = record.position;
         self.store.save_subscriptions(std::slice::from_ref(&record))?;
         let subscription = Arc::new(Subscription::new(self.store.clone(), record));
@@ -174,10 +182,17 @@ impl Subscriptions {
         Ok(())
     }
 
-    /// Moves quiet subscriptions on, and saves in one sync the progress that is only in memory.
+    /// Moves quiet subscriptions on, looks for the images that the others have yet to read, and
+    /// saves in one sync the progress that is only in memory.
     pub fn save_progress(&self) -> Result<()> {
         let all = self.all();
-        all.iter().for_each(|subscription| _ = subscription.refresh());
+        let mut reads = LOOK_AHEAD_READS;
+        for subscription in &all {
+            subscription.refresh();
+            if let Ok(plan) = subscription.plan() {
+                subscription.look_ahead(&plan, self.store.head().position, &mut reads);
+            }
+        }
         Subscription::save_all(&self.store, &all)
     }
 
@@ -206,5 +221,6 @@ fn begin(record: &mut SubscriptionRecord, generation: u64, at: Beginning) {
     (record.position, record.acknowledged, record.complete_after) =
         (position, position, Some(position));
     (record.snapshot_at, record.snapshot_row) = (at.after.row.map(|_| position), at.after.row);
-    (record.failure, record.accepted_drop) = (None, 0);
+    (record.failure, record.accepted_drop, record.accepted_loss) = (None, 0, None);
+    record.unread_images = UnreadImages::default();
 }

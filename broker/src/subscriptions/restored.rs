@@ -3,17 +3,28 @@
 //! An exactly-once one that has reached Kafka has its progress there, which tells its publisher
 //! whether anything was delivered after the backup. Of every other that cannot be known, so it stops
 //! until an operator has decided how it goes on.
+//!
+//! A restored copy may run beside its original. So its Kafka subscriptions are **inherited** until
+//! each is resumed: paused, deleted without a word to Kafka, and paused again if made anew.
 
 use erstwhile_schemas::{Delivery, Problem};
 
+use super::settings::{overlap, topics};
 use crate::Result;
-use crate::store::{Store, SubscriptionRecord};
+use crate::store::{Store, SubscriptionRecord, UnreadImages};
 
-/// Call it on a store that has just been restored. Gives the names of those that it stops.
+/// Call it on a store that has just forked. `pause_all` is for a copy, whose original may still be
+/// running. Gives the names of those that it stops.
 pub fn stop_after_restore(store: &Store, pause_all: bool) -> Result<Vec<String>> {
     let (mut records, mut stopped) = (store.subscriptions()?, Vec::new());
     for record in &mut records {
         record.paused |= pause_all;
+        if pause_all && record.kafka.is_some() {
+            store.inherit(&record.name, topics(record))?;
+        }
+        // A repair may have moved times back, or given up positions that these speak of.
+        record.unread_images = UnreadImages::default();
+        record.accepted_loss = record.accepted_loss.map(|last| last.min(store.head().position));
         if let Some(kafka) = &mut record.kafka
             && kafka.delivery == Delivery::ExactlyOnce
         {
@@ -30,6 +41,20 @@ pub fn stop_after_restore(store: &Store, pause_all: bool) -> Result<Vec<String>>
     }
     store.save_subscriptions(&records)?;
     Ok(stopped)
+}
+
+/// Pauses a new Kafka subscription that has the name or a topic of an inherited one.
+pub(super) fn pause_if_inherited(store: &Store, record: &mut SubscriptionRecord) -> Result<()> {
+    if record.kafka.is_none() {
+        return Ok(());
+    }
+    let is_wanted = |taken: &String| topics(record).any(|topic| overlap(&topic, taken));
+    let inherited = store.inherited()?;
+    if inherited.contains_key(&record.name) || inherited.values().flatten().any(is_wanted) {
+        store.inherit(&record.name, topics(record))?;
+        record.paused = true;
+    }
+    Ok(())
 }
 
 fn rolled_back(record: &SubscriptionRecord, fork: u64) -> Problem {

@@ -87,12 +87,12 @@ pub fn topic_of(record: &SubscriptionRecord, table: &str) -> Option<String> {
 }
 
 /// A subscription's topics. In each, `*` stands for any table's name.
-fn topics(record: &SubscriptionRecord) -> impl Iterator<Item = String> {
+pub fn topics(record: &SubscriptionRecord) -> impl Iterator<Item = String> {
     record.tables.iter().filter_map(|table| topic_of(record, table))
 }
 
 /// Whether some topic could match both patterns.
-fn overlap(one: &str, other: &str) -> bool {
+pub fn overlap(one: &str, other: &str) -> bool {
     fn ends(pattern: &str) -> Option<(&str, &str)> {
         Some((pattern.split_once('*')?.0, pattern.rsplit_once('*')?.1))
     }

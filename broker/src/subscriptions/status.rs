@@ -1,11 +1,11 @@
 //! How a subscription is going, found by looking at the log just past its position.
 
-use erstwhile_schemas::{BeforeState, ErrorCode, ImageMode, SubscriptionState, Time};
+use erstwhile_schemas::{BeforeState, ErrorCode, SubscriptionState, Time};
 
 use super::{Subscription, settings};
 use crate::clock::seconds_between;
 use crate::feed::{Place, Reader, Selection};
-use crate::store::Point;
+use crate::store::{Point, SubscriptionRecord};
 
 /// One look passes at most this many reads of entries for other tables, some hundreds of megabytes.
 const MAX_READS: usize = 2048;
@@ -58,7 +58,7 @@ impl Subscription {
         let state = self.state.lock();
         // A reader may be past the fault already. So may Kafka's progress, if a publisher can see it.
         let unattended = match record.kafka {
-            Some(_) => record.paused || state.trouble.is_some(),
+            Some(_) => record.paused || state.trouble().is_some(),
             None => !state.has_reader,
         };
         drop(state);
@@ -78,10 +78,11 @@ impl Subscription {
     /// It reads the log, and so blocks.
     pub fn status(&self) -> erstwhile_schemas::Subscription {
         let oldest = self.refresh();
-        let headroom = self.image_headroom_seconds();
+        let images = self.image_status().unwrap_or_default();
+        let warnings = self.warnings(&self.record());
         let state = self.state.lock();
         let record = &state.record;
-        let (now_in, error) = match (&record.failure, record.paused, &state.trouble) {
+        let (now_in, error) = match (&record.failure, record.paused, state.trouble()) {
             (Some(failure), ..) => (SubscriptionState::Failed, Some(failure)),
             (None, true, _) => (SubscriptionState::Paused, None),
             (None, false, Some(trouble)) => (SubscriptionState::Retrying, Some(trouble)),
@@ -97,25 +98,29 @@ impl Subscription {
         status.lag_positions = self.store.head().position.saturating_sub(status.position);
         status.lag_seconds =
             oldest.map_or(0.0, |oldest| seconds_between(oldest, self.store.clock.now()));
-        status.image_headroom_seconds = headroom.is_finite().then_some(headroom);
+        (status.image_headroom_seconds, status.lost_image) = (images.headroom_seconds, images.lost);
+        status.warnings = warnings;
         status.error = error.cloned();
         status
     }
 
-    /// The time until an image that it has not read expires; infinite if there is none.
-    pub fn image_headroom_seconds(&self) -> f64 {
-        let record = self.record();
-        if record.before_images == ImageMode::Off {
-            return f64::INFINITY;
-        }
-        let (selection, catalog) = (Selection::of(&record), self.store.catalog());
-        let tables = catalog.every_table().filter(|table| selection.includes(table));
-        let expiry = tables
-            .filter_map(|table| self.store.next_image_expiry(table.id, record.position))
-            .min();
-        expiry.map_or(f64::INFINITY, |expiry| {
-            seconds_between(self.store.clock.now(), expiry).max(0.0)
-        })
+    fn warnings(&self, record: &SubscriptionRecord) -> Vec<String> {
+        let is_inherited = record.paused && self.store.is_inherited(&self.name);
+        let inherited = is_inherited.then(|| {
+            format!(
+                "this store was restored from a backup, and the broker that it was taken from may \
+                 still publish under this name or to these topics; once it does not, run \
+                 `erstwhile subscriptions resume {}`",
+                self.name
+            )
+        });
+        let accepted = record.accepted_loss.filter(|last| record.position < *last).map(|last| {
+            format!(
+                "up to position {last}, a change whose image is missing is delivered without its \
+                 old row; after it, images are required again"
+            )
+        });
+        inherited.into_iter().chain(accepted).collect()
     }
 
     /// The events delivered since the broker started.

@@ -7,15 +7,18 @@
 
 use std::sync::Arc;
 
-use erstwhile_schemas::{Cursor, ErrorCode, Problem};
+use erstwhile_schemas::{ErrorCode, ImageMode, Problem};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::interest::Interest;
 use super::status::EventCounts;
 use crate::Result;
-use crate::feed::{Beginning, Place};
-use crate::store::{KafkaRecord, Point, Store, SubscriptionRecord};
+use crate::feed::Beginning;
+use crate::store::{KafkaRecord, Point, Store, SubscriptionRecord, UnreadImages};
+
+/// What is known of unread images is worth a sync of its own once it covers this many more positions.
+const UNSAVED_POSITIONS: u64 = 4096;
 
 pub struct Subscription {
     pub name: String,
@@ -24,17 +27,23 @@ pub struct Subscription {
     /// Held across a sync, so that `state` never is.
     saving: Mutex<()>,
     /// Rises whenever its reader has to look at it again.
-    revision: watch::Sender<u64>,
+    pub(super) revision: watch::Sender<u64>,
+    /// Whether a publisher has said how it is going since then.
+    has_reported: watch::Sender<bool>,
 }
 
 pub(super) struct State {
     pub record: SubscriptionRecord,
     saved_point: Point,
+    /// How far the saved record knows of unread images.
+    saved_unread_through: u64,
     /// Why it is retrying.
-    pub trouble: Option<Problem>,
+    trouble: Option<Problem>,
+    /// Why it has no publisher for as long as the broker runs.
+    no_publisher: Option<Problem>,
     deleted: bool,
     /// How many direct readers there have been. Only the last may read.
-    readers: u64,
+    pub readers: u64,
     pub has_reader: bool,
     pub events: EventCounts,
 }
@@ -62,7 +71,9 @@ impl Subscription {
     pub(super) fn new(store: Arc<Store>, record: SubscriptionRecord) -> Self {
         let state = State {
             saved_point: record.point(),
+            saved_unread_through: record.unread_images.through,
             trouble: None,
+            no_publisher: None,
             deleted: false,
             readers: 0,
             has_reader: false,
@@ -75,6 +86,7 @@ impl Subscription {
             state: Mutex::new(state),
             saving: Mutex::default(),
             revision: watch::Sender::new(0),
+            has_reported: watch::Sender::new(false),
         }
     }
 
@@ -101,7 +113,7 @@ impl Subscription {
     }
 
     /// Changes the record on disk, then in memory.
-    fn edit(
+    pub(super) fn edit(
         &self,
         change: impl FnOnce(&mut SubscriptionRecord, &Plan) -> Result<()>,
     ) -> Result<()> {
@@ -114,7 +126,7 @@ impl Subscription {
         }
         self.store.save_subscriptions(std::slice::from_ref(&record))?;
         let mut state = self.state.lock();
-        state.saved_point = record.point();
+        state.note_saved(&record);
         let old = std::mem::replace(&mut state.record, record);
         if old.generation == state.record.generation {
             // Its reader went on during the sync.
@@ -122,6 +134,7 @@ impl Subscription {
         }
         if instructions(&old) != instructions(&state.record) {
             state.trouble = None;
+            self.has_reported.send_replace(state.record.failure.is_some());
             self.revision.send_modify(|revision| *revision += 1);
         }
         Ok(())
@@ -133,14 +146,14 @@ impl Subscription {
         for subscription in all {
             let saving = subscription.saving.lock();
             let state = subscription.state.lock();
-            if !state.deleted && state.record.point() != state.saved_point {
+            if !state.deleted && state.has_unsaved_progress() {
                 records.push(state.record.clone());
                 held.push((subscription, saving));
             }
         }
         store.save_subscriptions(&records)?;
         for ((subscription, _saving), record) in held.into_iter().zip(records) {
-            subscription.state.lock().saved_point = record.point();
+            subscription.state.lock().note_saved(&record);
         }
         Ok(())
     }
@@ -156,6 +169,7 @@ impl Subscription {
         };
         self.edit(|record, _| {
             interest.apply_to(record);
+            record.unread_images = UnreadImages::default();
             if selects_others {
                 // This is the remedy for a filter that no longer fits. If it has not helped, the
                 // fault is met again.
@@ -199,9 +213,16 @@ impl Subscription {
     }
 
     /// Ends a pause, and retries after a failure. It accepts a `DROP TABLE` that caused one.
-    pub fn resume(&self) -> Result<()> {
+    ///
+    /// `accept_lost_images` holds for every change up to the head, and not only for those whose
+    /// images are lost now, since more expire while it catches up.
+    pub fn resume(&self, accept_lost_images: bool) -> Result<()> {
         self.edit(|record, _| {
+            self.store.take_over(&self.name)?;
             record.paused = false;
+            if accept_lost_images && record.before_images == ImageMode::Required {
+                record.accepted_loss = Some(self.store.head().position);
+            }
             if let Some(failure) = record.failure.take()
                 && failure.code == ErrorCode::NotFound
             {
@@ -233,6 +254,24 @@ impl Subscription {
             _ => {}
         }
         state.trouble = trouble;
+        self.has_reported.send_if_modified(|has| !std::mem::replace(has, true));
+    }
+
+    /// Says why no publisher could be started for it.
+    pub fn set_no_publisher(&self, problem: Problem) {
+        tracing::warn!(subscription = self.name, %problem, "cannot publish");
+        self.state.lock().no_publisher = Some(problem);
+    }
+
+    /// Waits until its publisher has published, failed or begun to retry, if it has one.
+    pub async fn reported(&self) {
+        let has_publisher = {
+            let state = self.state.lock();
+            state.record.kafka.is_some() && state.no_publisher.is_none()
+        };
+        if has_publisher {
+            _ = self.has_reported.subscribe().wait_for(|has| *has).await;
+        }
     }
 
     /// Notes that everything through `point` is delivered, and that Kafka's progress record is
@@ -256,6 +295,14 @@ impl Subscription {
         }
     }
 
+    /// Keeps what was found under `seen`, unless another look was quicker.
+    pub(super) fn remember_unread(&self, seen: &Plan, unread: &UnreadImages) {
+        let mut state = self.state.lock();
+        if !seen.is_outdated() && state.record.unread_images == seen.record.unread_images {
+            state.record.unread_images.clone_from(unread);
+        }
+    }
+
     pub fn count_events(&self, events: &EventCounts) {
         self.state.lock().events.add_all(events);
     }
@@ -270,91 +317,32 @@ impl Subscription {
             _ => Err(Problem::unavailable("the subscription was moved")),
         })
     }
-
-    pub fn acknowledge(&self, cursor: &Cursor) -> Result<()> {
-        self.check_direct()?;
-        let place = Place::in_store(cursor, &self.store)?;
-        self.edit(|record, _| {
-            if place.generation != record.generation {
-                return Err(Problem::conflict(format!(
-                    "the cursor is not from {:?} as it now stands: it is from another reader, or \
-                     from before a seek; nothing was acknowledged",
-                    record.name
-                )));
-            }
-            record.acknowledged = record.acknowledged.max(place.position);
-            record.advance(place.point());
-            // A reader that was cut off had the event after all.
-            record.failure.take_if(|failure| {
-                failure.position.is_some_and(|at| Point::after(at) <= place.point())
-            });
-            Ok(())
-        })
-    }
-
-    fn check_direct(&self) -> Result<()> {
-        if self.state.lock().record.kafka.is_none() {
-            return Ok(());
-        }
-        Err(Problem::conflict(format!(
-            "the subscription {:?} publishes to Kafka; read it there, in a consumer group",
-            self.name
-        )))
-    }
-
-    /// Becomes its one direct reader, and fences the one before.
-    pub fn attach(self: Arc<Self>) -> Result<Attachment> {
-        self.check_direct()?;
-        let mut state = self.state.lock();
-        state.readers += 1;
-        state.has_reader = true;
-        let reader = state.readers;
-        self.revision.send_modify(|revision| *revision += 1);
-        drop(state);
-        Ok(Attachment { subscription: self, reader })
-    }
 }
 
 /// What a reader acts on.
 fn instructions(record: &SubscriptionRecord) -> impl PartialEq {
-    (Interest::of(record), record.generation, record.paused, &record.failure)
+    (Interest::of(record), record.generation, record.paused, record.accepted_loss, &record.failure)
 }
 
 impl State {
+    pub fn trouble(&self) -> Option<&Problem> {
+        self.trouble.as_ref().or(self.no_publisher.as_ref())
+    }
+
+    fn has_unsaved_progress(&self) -> bool {
+        self.record.point() != self.saved_point
+            || self.record.unread_images.through >= self.saved_unread_through + UNSAVED_POSITIONS
+    }
+
+    fn note_saved(&mut self, record: &SubscriptionRecord) {
+        (self.saved_point, self.saved_unread_through) =
+            (record.point(), record.unread_images.through);
+    }
+
     fn advance(&mut self, point: Point, published: Option<u64>) {
         self.record.advance(point);
         if let Some(kafka) = &mut self.record.kafka {
             kafka.published = kafka.published.max(published);
-        }
-    }
-}
-
-/// The right to read a subscription straight from the broker.
-pub struct Attachment {
-    pub subscription: Arc<Subscription>,
-    reader: u64,
-}
-
-impl Attachment {
-    /// Fails if the subscription was deleted, or a newer reader has it.
-    pub fn plan(&self) -> Result<Plan> {
-        let plan = self.subscription.plan()?;
-        if self.subscription.state.lock().readers == self.reader {
-            return Ok(plan);
-        }
-        Err(Problem::conflict(format!(
-            "a newer reader has taken over the subscription {:?}, which serves one at a time; \
-             give each reader its own, or share one through Kafka",
-            self.subscription.name
-        )))
-    }
-}
-
-impl Drop for Attachment {
-    fn drop(&mut self) {
-        let mut state = self.subscription.state.lock();
-        if state.readers == self.reader {
-            state.has_reader = false;
         }
     }
 }

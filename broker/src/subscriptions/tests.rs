@@ -13,7 +13,7 @@ use crate::testing::TestBroker;
 
 const HOUR: Span = Span::from_seconds(3_600);
 
-fn broker() -> TestBroker {
+pub(super) fn broker() -> TestBroker {
     let test = TestBroker::new();
     for table in ["busy", "quiet"] {
         test.sql(&format!(
@@ -28,7 +28,7 @@ fn subscribe(test: &TestBroker, table: &str) -> Arc<Subscription> {
     test.broker.subscriptions.put(table, &settings).unwrap().0
 }
 
-fn cursor(test: &TestBroker, subscription: &Subscription, position: u64) -> Cursor {
+pub(super) fn cursor(test: &TestBroker, subscription: &Subscription, position: u64) -> Cursor {
     Place {
         epoch: test.store().epoch(),
         generation: subscription.record().generation,
@@ -98,25 +98,6 @@ fn progress_from_before_a_seek_or_from_a_namesake_is_void() {
         subscribe(&test, "busy").acknowledge(&of_namesake).unwrap_err().code,
         ErrorCode::Conflict
     );
-}
-
-#[test]
-fn headroom_is_the_time_until_the_soonest_unread_image_expires() {
-    let test = broker();
-    let busy = subscribe(&test, "busy");
-    test.put("quiet", [json!({"id": 1}), json!({"id": 1})]);
-    assert_eq!(busy.image_headroom_seconds(), f64::INFINITY);
-    test.put("busy", [json!({"id": 1}), json!({"id": 1})]);
-    test.clocks.pass(30);
-    assert_eq!(
-        (busy.image_headroom_seconds().round(), busy.status().lag_seconds.round()),
-        (70.0, 30.0)
-    );
-    test.sql("ALTER TABLE busy ENABLE BEFORE IMAGE USING TTL 10 SECONDS");
-    let last = test.put("busy", [json!({"id": 1})]).position;
-    assert_eq!(busy.image_headroom_seconds().round(), 10.0);
-    busy.acknowledge(&cursor(&test, &busy, last)).unwrap();
-    assert_eq!((busy.image_headroom_seconds(), busy.status().lag_seconds), (f64::INFINITY, 0.0));
 }
 
 #[test]

@@ -101,12 +101,11 @@ pub async fn run(Args { command, connection }: Args) -> anyhow::Result<()> {
             (source, Concern::Copies)
         }
         Command::Delete { source: Named { name }, force } => {
-            let mut warnings = Vec::new();
-            if force {
-                warnings = client.force_delete_source(&name).await?;
+            let warnings = if force {
+                client.force_delete_source(&name).await?
             } else {
-                client.delete_source(&name).await?;
-            }
+                client.delete_source(&name).await?
+            };
             warn(&warnings);
             return if connection.json {
                 output.json(&serde_json::json!({"deleted": name, "warnings": warnings}))

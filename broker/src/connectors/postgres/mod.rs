@@ -101,6 +101,7 @@ async fn run(context: &Context, ingest: &mut Ingest) -> Result<Infallible, Failu
         let position = find_place(context, ingest, &dialer, &mut control, &publication).await?;
         let session = dialer.pinned(true).await?;
         let stream = Stream::start(context, session, &publication.name, position.lsn).await?;
+        context.took_over()?;
         let prober = Prober::new(control, position.id_base());
         let follower =
             Follower::new(context, ingest, dialer.clone(), prober, stream, position).await?;

@@ -84,7 +84,7 @@ impl Publishers {
             return;
         }
         if let Err(reason) = self.spawn(subscription) {
-            subscription.set_trouble(Some(Problem::unavailable(reason)));
+            subscription.set_no_publisher(Problem::unavailable(reason));
         }
     }
 

@@ -55,7 +55,13 @@ impl Publisher {
 
     pub fn run(mut self) {
         while !self.stopping.is_cancelled() {
-            let Ok(mut plan) = self.subscription.plan() else { return self.forget_progress() };
+            let Ok(mut plan) = self.subscription.plan() else {
+                // The progress of an inherited one is the original broker's.
+                if !self.store.is_inherited(&self.subscription.name) {
+                    self.forget_progress();
+                }
+                return;
+            };
             if plan.record.paused || plan.record.failure.is_some() {
                 self.wait(&mut plan, std::future::pending::<()>());
                 continue;

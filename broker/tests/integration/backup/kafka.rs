@@ -3,12 +3,15 @@
 use super::*;
 use crate::support::shared_kafka;
 
-/// A broker whose subscription `name` has published the row 1, at position 2.
-async fn publishing(name: &str, delivery: &str) -> TestBroker {
+pub(super) async fn with_progress_topic(name: &str) -> TestBroker {
     let (kafka, config) =
         (shared_kafka().await, format!("[kafka]\nprogress_topic = \"progress.{name}\""));
-    let broker =
-        TestBroker::start_with(|it| it.kafka(kafka.bootstrap_servers()).config(config)).await;
+    TestBroker::start_with(|it| it.kafka(kafka.bootstrap_servers()).config(config)).await
+}
+
+/// A broker whose subscription `name` has published the row 1, at position 2.
+pub(super) async fn publishing(name: &str, delivery: &str) -> TestBroker {
+    let broker = with_progress_topic(name).await;
     broker.sql(TABLE).await;
     let kafka = json!({"partitions": 1, "delivery": delivery});
     broker.subscribe(name, json!({"tables": ["t"], "kafka": kafka})).await;
@@ -18,7 +21,7 @@ async fn publishing(name: &str, delivery: &str) -> TestBroker {
 }
 
 /// Waits until the topic has as many events as `values`, which must be theirs.
-async fn assert_topic(name: &str, values: &[&str]) {
+pub(super) async fn assert_topic(name: &str, values: &[&str]) {
     let (topics, topic) = (shared_kafka().await.topics(), format!("erstwhile.{name}.t"));
     let read = async || topics.read(&topic).await.ok().filter(|all| all.len() >= values.len());
     let records = wait_until(&format!("{topic} has {values:?}"), read).await;
@@ -72,9 +75,10 @@ async fn progress_past_the_fork_fails_until_a_seek_even_once_the_head_has_passed
     set(&broker, 3, "c").await;
     set(&broker, 4, "d").await;
     for _ in 0..2 {
-        act(&broker, name, "resume", json!({})).await.ok();
+        let resumed = act(&broker, name, "resume", json!({})).await.ok();
         let words = ["backup that ends at position 3", "seek", "that is position 4"];
-        assert_conflict(&failure(&broker, name).await, &words);
+        assert_eq!(resumed["state"], "failed");
+        assert_conflict(&resumed["error"], &words);
     }
     act(&broker, name, "seek", json!({"start": 4})).await.ok();
     assert_topic(name, &["a", "b", "lost", "c", "d"]).await;

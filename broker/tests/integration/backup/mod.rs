@@ -1,6 +1,7 @@
 //! Backups and restores, made with the commands that an operator uses.
 
 mod archives;
+mod copies;
 mod cursors;
 mod kafka;
 mod releases;
@@ -69,8 +70,9 @@ async fn restore_with(broker: &mut TestBroker, archive: &Path, flags: &[&str]) -
     report
 }
 
+/// As when the original is gone for good, so nothing is paused.
 async fn restore(broker: &mut TestBroker, archive: &Archive) -> Value {
-    restore_with(broker, &archive.path(), &[]).await
+    restore_with(broker, &archive.path(), &["--paused=false"]).await
 }
 
 /// Puts a row in `t`, and gives its position.

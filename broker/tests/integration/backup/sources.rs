@@ -13,7 +13,7 @@ async fn replica_of(source: &TestBroker) -> TestBroker {
 }
 
 /// Waits until the source `up` has made these the `v` of `t`'s rows.
-async fn wait_for_values(broker: &TestBroker, values: &[&str]) {
+pub(super) async fn wait_for_values(broker: &TestBroker, values: &[&str]) {
     let wanted: Value = values.iter().map(|v| json!({"v": v})).collect();
     wait_until(&format!("t holds {values:?}"), async || {
         let source = source_when(broker, "up", |source| source["state"] != "failed").await;
@@ -74,7 +74,7 @@ async fn a_mark_at_the_fork_is_refused_if_the_restored_clock_is_behind_it() {
 }
 
 #[tokio::test]
-async fn a_restored_replica_takes_again_what_it_lost_and_can_be_restored_paused() {
+async fn a_restored_replica_takes_again_what_it_lost_once_it_is_resumed() {
     let source = broker().await;
     set(&source, 1, "a").await;
     let mut replica = replica_of(&source).await;
@@ -84,7 +84,7 @@ async fn a_restored_replica_takes_again_what_it_lost_and_can_be_restored_paused(
     set(&source, 1, "c").await;
     wait_for_values(&replica, &["c"]).await;
 
-    restore_with(&mut replica, &archive.path(), &["--paused"]).await;
+    restore_with(&mut replica, &archive.path(), &[]).await;
     assert_eq!(replica.get("/v1/sources/up").await.ok()["state"], "paused");
     wait_for_values(&replica, &["a"]).await;
     steer(&replica, "resume", json!({})).await;

@@ -19,7 +19,7 @@ pub struct Running(pub Child);
 pub struct Ended {
     pub code: Option<i32>,
     stdout: String,
-    stderr: String,
+    pub stderr: String,
 }
 
 pub fn spawn(url: &str, args: &[&str]) -> Running {

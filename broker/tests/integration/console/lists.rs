@@ -85,8 +85,11 @@ async fn subscriptions_and_sources_show_how_they_are_going_and_can_be_paused() {
     broker.wait_for_state("billing", "paused").await;
     browser.click("Resume billing").await;
     broker.wait_for_state("billing", "running").await;
-    broker.post("/v1/subscriptions/billing/seek", json!({"start": "latest"})).await.ok();
     broker.sql("ALTER TABLE bags DISABLE BEFORE IMAGE").await;
+    broker.put_rows("bags", json!({"id": 1})).await;
+    browser.see("tbody", &["image lost", "running", "Lost", "--accept-lost-images"]).await;
+    browser.see("nav a", &["Subscriptions", "1"]).await;
+    broker.post("/v1/subscriptions/billing/seek", json!({"start": "latest"})).await.ok();
     broker.put_rows("bags", json!({"id": 1})).await;
     browser.see("tbody", &["failed", "Resume", "before_image_missing", "had images off"]).await;
     browser.see("nav a", &["Subscriptions", "1"]).await;

@@ -4,6 +4,7 @@ mod baggage;
 mod control;
 mod crashes;
 mod debezium;
+mod lost_images;
 mod outages;
 mod placement;
 mod progress;
