@@ -95,10 +95,17 @@ impl Server {
             broker.writer.stop();
             let saved = broker.subscriptions.save_progress();
             let failure = broker.store.failure().map(str::to_owned);
-            broker.store.stop_background_work();
+            if let Err(error) = broker.store.close()
+                && failure.is_none()
+            {
+                tracing::warn!(%error, "the next start needs the write-ahead log");
+            }
             Ok((saved, failure))
         });
         let (saved, failure) = saved.await?;
+        if let Some(damage) = broker.store.damage().filter(|_| failure.is_some()) {
+            bail!("{damage}");
+        }
         if let Some(reason) = failure {
             bail!(
                 "{reason}; every acknowledged write is safe, so mend the cause and start the broker again"

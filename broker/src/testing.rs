@@ -10,12 +10,12 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::app::Broker;
+use crate::app::{Broker, janitor};
 use crate::clock::TimeSource;
 use crate::config::{Bytes, Config};
 use crate::feed::{Item, Reader, Renderer, Selection};
 use crate::query::{Answer, Request};
-use crate::store::{Point, RowRecord, Store};
+use crate::store::{Point, Reclaimer, RowRecord, Store};
 use crate::writer::{Caller, prepare_ops};
 use crate::{Result, query};
 
@@ -82,7 +82,13 @@ impl TestBroker {
 
     /// Saves nothing first, as after a crash.
     pub fn restart(self) -> Self {
-        let config = self.broker.config.clone();
+        let folder = self.broker.config.data_dir.clone();
+        self.reopen_on(&folder)
+    }
+
+    /// Goes on with the same clocks and another folder.
+    pub fn reopen_on(self, folder: &std::path::Path) -> Self {
+        let config = Config { data_dir: folder.to_owned(), ..self.broker.config.clone() };
         drop(self.broker);
         Self { broker: Broker::open(config, self.clocks.clone()).unwrap(), ..self }
     }
@@ -129,6 +135,18 @@ impl TestBroker {
 
     pub fn expire_rows(&self) {
         while self.runtime.block_on(self.broker.writer.expire_rows()).unwrap() {}
+    }
+
+    /// Lets `seconds` pass, and then removes all that may be removed.
+    pub fn do_every_chore(&self, seconds: u32) {
+        self.clocks.pass(seconds);
+        self.store().keep_time().unwrap();
+        self.expire_rows();
+        janitor::save_progress_and_trim(&self.broker).unwrap();
+        self.runtime.block_on(self.broker.writer.pass_time()).unwrap();
+        self.runtime.block_on(janitor::prune_history(self.broker.clone())).unwrap();
+        Reclaimer::default().run(self.store()).unwrap();
+        self.store().compact_everything();
     }
 
     pub fn row(&self, table: &str, id: impl ToString) -> Option<RowRecord> {

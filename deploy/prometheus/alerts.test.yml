@@ -360,3 +360,31 @@ tests:
               summary: A flush or compaction of the store has failed
               runbook: docs/monitoring.md#the-store-has-errors
       - {alertname: ErstwhileStoreErrors, eval_time: 20m, exp_alerts: []}
+
+  - name: damage fires at once, and goes on after the broker has stopped
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_store_damaged', values: 0 0 1 stale}
+    alert_rule_test:
+      - {alertname: ErstwhileStoreDamaged, eval_time: 1m, exp_alerts: []}
+      - alertname: ErstwhileStoreDamaged
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: A part of the store cannot be read
+              runbook: docs/monitoring.md#the-store-is-damaged
+
+  - name: a small offset of the clock is quiet, and a large one fires
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_wall_clock_offset_seconds', values: -30+0x20 -7200+0x20}
+    alert_rule_test:
+      - {alertname: ErstwhileClockWrong, eval_time: 30m, exp_alerts: []}
+      - alertname: ErstwhileClockWrong
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The wall clock is 2h 0m 0s from the broker's commit times
+              runbook: docs/monitoring.md#the-clock-is-wrong

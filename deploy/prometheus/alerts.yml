@@ -137,3 +137,18 @@ groups:
         annotations:
           summary: A flush or compaction of the store has failed
           runbook: docs/monitoring.md#the-store-has-errors
+
+      - alert: ErstwhileStoreDamaged
+        expr: max_over_time(erstwhile_store_damaged[15m]) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: A part of the store cannot be read
+          runbook: docs/monitoring.md#the-store-is-damaged
+
+      - alert: ErstwhileClockWrong
+        expr: abs(erstwhile_wall_clock_offset_seconds) > 600
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The wall clock is {{ $value | humanizeDuration }} from the broker's commit times
+          runbook: docs/monitoring.md#the-clock-is-wrong

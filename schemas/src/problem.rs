@@ -37,6 +37,8 @@ crate::wire_enum! {
         OutcomeUnknown = "outcome_unknown",
         /// The disk is nearly full and nothing was written.
         StorageFull = "storage_full",
+        /// What the request needs is damaged on the broker's disk. Trying again will not help.
+        StoreDamaged = "store_damaged",
         /// A code from a newer broker.
         #[serde(other)]
         #[cfg_attr(feature = "json-schema", schemars(skip))]
@@ -58,7 +60,7 @@ impl ErrorCode {
             Self::PositionExpired | Self::HistoryExpired => 410,
             Self::TooLarge => 413,
             Self::Overloaded => 429,
-            Self::Unknown => 500,
+            Self::StoreDamaged | Self::Unknown => 500,
             Self::Unavailable | Self::OutcomeUnknown => 503,
             Self::StorageFull => 507,
         }

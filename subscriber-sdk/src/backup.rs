@@ -6,8 +6,8 @@ use futures::Stream;
 
 use crate::{Client, Error, ErrorKind, Result};
 
-/// The broker writes out what it has in memory before it answers.
-const PREPARATION: Duration = Duration::from_secs(300);
+/// The broker reads the whole store for damage before it answers.
+const PREPARATION: Duration = Duration::from_hours(6);
 
 impl Client {
     /// The whole store as of one moment, in pieces of an archive that `erstwhile restore` reads.

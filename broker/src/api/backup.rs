@@ -8,6 +8,7 @@ use axum::response::Response;
 use bytes::Bytes;
 use erstwhile_schemas::Problem;
 use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
 
 use super::call::Call;
 use super::reply;
@@ -32,7 +33,9 @@ async fn download(call: Call) -> Result<Response> {
     _ = call.broker.writer.pass_time().await;
     let ((begin, begun), (chunks, mut received)) = (oneshot::channel(), mpsc::channel(2));
     let (broker, span) = (call.broker, tracing::Span::current());
-    tokio::task::spawn_blocking(move || span.in_scope(|| send(&broker, begin, chunks)));
+    let stop = broker.stopping.child_token();
+    let _stops_if_the_client_leaves = stop.clone().drop_guard();
+    tokio::task::spawn_blocking(move || span.in_scope(|| send(&broker, &stop, begin, chunks)));
     let size_bytes = begun.await.map_err(|_| Problem::unavailable("the broker gave up"))??;
     let body = Body::from_stream(futures::stream::poll_fn(move |cx| received.poll_recv(cx)));
     let mut response = reply::with_body(StatusCode::OK, TAR, body);
@@ -44,10 +47,12 @@ async fn download(call: Call) -> Result<Response> {
 
 fn send(
     broker: &Broker,
+    stop: &CancellationToken,
     begin: oneshot::Sender<Result<u64>>,
     chunks: mpsc::Sender<io::Result<Bytes>>,
 ) {
-    let backup = match broker.store.backup() {
+    let backup = broker.store.backup();
+    let backup = match backup.and_then(|it| it.verify(stop).map(|()| it)) {
         Ok(backup) => backup,
         Err(problem) => return drop(begin.send(Err(problem.into()))),
     };

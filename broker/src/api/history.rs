@@ -51,7 +51,7 @@ fn subject(call: &Call, history: &History) -> Result<Subject> {
 /// Brings the times of [`status`] up to the present, as a query would on an idle broker.
 pub async fn catch_up(broker: &Broker) {
     let store = &broker.store;
-    let is_behind = seconds_between(store.head().time, store.clock.now()) > STATUS_LAG_SECONDS;
+    let is_behind = seconds_between(store.head().time, store.clock.firm()) > STATUS_LAG_SECONDS;
     if is_behind && store.catalog().tables().any(|table| table.definition.versioning.is_some()) {
         // If the writer cannot answer, the earlier times still hold.
         _ = broker.writer.pass_time().await;

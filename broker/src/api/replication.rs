@@ -90,7 +90,7 @@ fn wanted(call: &Call) -> Result<Vec<(String, bool)>> {
 
 /// Brings an idle broker's time up to the present. All its streams share the one sync.
 async fn catch_up(broker: &Broker) {
-    if broker.store.head().time + MARK_EVERY <= broker.store.clock.now() {
+    if broker.store.head().time + MARK_EVERY <= broker.store.clock.firm() {
         // If the writer cannot be asked, the older time is still true.
         _ = broker.writer.pass_time().await;
     }

@@ -67,10 +67,14 @@ impl Scan {
         if self.broker.stopping.is_cancelled() {
             return Err(Problem::unavailable("the broker is stopping; read the table again"));
         }
-        let now = self.broker.store.clock.now();
+        let store = &self.broker.store;
+        let mut now = store.clock.present();
         loop {
+            // It goes back if a clock on trial is set right.
+            now = now.min(store.clock.present());
             let turn = self.outbox.room(true).await?;
-            let (table, from, settled) = (self.table, from.clone(), self.broker.store.head().time);
+            let (table, from, settled) =
+                (self.table, from.clone(), store.expired_through(store.head().time));
             let Page { rows, next } =
                 self.broker.blocking(move |broker| Ok(broker.store.page(table, &from)?)).await?;
             let expired_by =

@@ -10,7 +10,8 @@ use super::{openapi, reply};
 use crate::{Result, app};
 
 pub async fn health(call: Call) -> Result<Response> {
-    match call.broker.store.failure() {
+    let store = &call.broker.store;
+    match store.damage().or(store.failure()) {
         Some(reason) => Err(Problem::unavailable(reason)),
         None => reply::json(&json!({"status": "ok"})),
     }

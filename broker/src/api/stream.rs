@@ -181,7 +181,7 @@ impl Stream {
     /// Call it once the goal is reached.
     async fn write_watermark(&mut self) {
         let store = &self.broker.store;
-        let is_idle = store.head().time + WATERMARK_EVERY <= store.clock.now();
+        let is_idle = store.head().time + WATERMARK_EVERY <= store.clock.firm();
         // If the writer cannot be asked, the older watermark is still true.
         if is_idle && self.broker.writer.pass_time().await.is_ok() {
             self.goal = Some(store.head())

@@ -2,19 +2,23 @@
 //! compaction holds up no expiry.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use erstwhile_schemas::ErrorCode;
 use parking_lot::Mutex;
 use tokio_util::task::TaskTracker;
 
 use crate::Result;
 use crate::app::Broker;
-use crate::store::Reclaimer;
+use crate::store::{Reclaimer, Scrub, Store};
 
 const ROW_EXPIRY_EVERY: Duration = Duration::from_millis(250);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const INDEX_EVERY: Duration = Duration::from_secs(1);
 const RECLAIM_EVERY: Duration = Duration::from_secs(5);
+const SCRUB_EVERY: Duration = Duration::from_secs(86_400);
+/// After each turn the scrub rests this many times as long.
+const SCRUB_REST: u32 = 19;
 
 /// Starts the loops, which end once the broker is stopping.
 pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
@@ -30,6 +34,11 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
         while broker.writer.index_rows().await? && !broker.stopping.is_cancelled() {}
         Ok(())
     }));
+    tasks.spawn(repeat(broker.clone(), "record the time", PROGRESS_EVERY, |broker| async move {
+        let keep = |store: &Store| store.keep_time().and_then(|()| store.sync_witness());
+        broker.blocking(move |broker| Ok(keep(&broker.store)?)).await
+    }));
+    tokio::spawn(broker.stopping.clone().run_until_cancelled_owned(scrub(broker.clone())));
     let reclaimer = Arc::new(Mutex::new(Reclaimer::default()));
     // Not tracked: shutdown cuts a compaction short rather than wait for it.
     tokio::spawn(repeat(broker.clone(), "free disk space", RECLAIM_EVERY, move |broker| {
@@ -37,6 +46,21 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
         async move { broker.blocking(move |broker| Ok(reclaimer.lock().run(&broker.store)?)).await }
     }));
     tokio::spawn(repeat(broker.clone(), "prune history", RECLAIM_EVERY, prune_history));
+}
+
+/// Reads the whole store at the start and then daily, so that damage is found while a backup from
+/// before it still exists.
+async fn scrub(broker: Arc<Broker>) {
+    let scrub = Arc::new(Mutex::new(Scrub::default()));
+    while broker.store.damage().is_none() {
+        let (scrub, began) = (scrub.clone(), Instant::now());
+        let rest = match broker.blocking(move |it| Ok(scrub.lock().turn(&it.store)?)).await {
+            Ok(true) => SCRUB_EVERY,
+            Ok(false) => began.elapsed() * SCRUB_REST,
+            Err(_) => RECLAIM_EVERY,
+        };
+        tokio::time::sleep(rest).await;
+    }
 }
 
 pub async fn prune_history(broker: Arc<Broker>) -> Result<()> {
@@ -60,6 +84,9 @@ async fn repeat<F: Future<Output = Result<()>>>(
     let mut last_problem = None;
     while broker.stopping.run_until_cancelled(tokio::time::sleep(every)).await.is_some() {
         let problem = run(broker.clone()).await.err();
+        if let Some(problem) = problem.as_ref().filter(|it| it.code == ErrorCode::StoreDamaged) {
+            return tracing::error!(%problem, "cannot {chore}, and will not try again");
+        }
         if let Some(new) =
             problem.as_ref().filter(|_| problem != last_problem && !broker.stopping.is_cancelled())
         {

@@ -107,7 +107,7 @@ impl Broker {
                 )));
             }
             tokio::time::sleep(Duration::from_secs_f64(ahead_seconds.max(0.0))).await;
-            self.writer.pass_time().await?;
+            self.writer.pass_time_to(time.min(self.store.clock.now())).await?;
         }
         Ok(())
     }

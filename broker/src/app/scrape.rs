@@ -92,6 +92,10 @@ fn store(broker: &Broker) {
     gauge("disk_min_free_bytes", help, &[], broker.config.min_free_bytes.0 as f64);
     let help = "How far the wall clock is ahead of the broker's.";
     gauge("wall_clock_offset_seconds", help, &[], store.clock.wall_offset_seconds());
+    let help = "How much longer the broker must run before it trusts a wall clock that has jumped.";
+    gauge("clock_trial_seconds", help, &[], store.clock.trial_seconds());
+    let help = "1 once a part of the store has been found damaged.";
+    gauge("store_damaged", help, &[], store.damage().is_some().into());
 }
 
 fn rocksdb(store: &Store) {

@@ -13,7 +13,7 @@ use super::archive::{Incoming, interruption};
 use super::output::Output;
 use super::restored::Restored;
 use crate::clock::SystemClocks;
-use crate::store::{Restore, check_archive};
+use crate::store::Restore;
 
 const PIECE_BYTES: u64 = 256 << 10;
 
@@ -26,7 +26,7 @@ pub struct Args {
     /// The folder to restore into, which must be new or empty
     #[arg(long, env = "ERSTWHILE_DATA_DIR", value_name = "DIR", required_unless_present = "check")]
     data_dir: Option<PathBuf>,
-    /// Only check the archive against its checksums, and write nothing
+    /// Only find out whether it can be restored, by a trial in TMPDIR that is then removed
     #[arg(long, conflicts_with = "paused")]
     check: bool,
     /// Pause every subscription and source, so that the copy touches nothing outside itself. Turn
@@ -50,7 +50,11 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let (stop, output) = (interruption()?, Output::new());
     let mut archive = Incoming::new(pieces(input), stop.clone())?;
     let Some(folder) = args.data_dir.filter(|_| !args.check) else {
-        let manifest = block_in_place(|| check_archive(&mut archive));
+        let trial = tempfile::Builder::new().prefix("erstwhile-check.").tempdir();
+        let trial = trial.context("cannot make a folder in TMPDIR")?;
+        let manifest = block_in_place(|| {
+            Restore::unpack(&mut archive, trial.path(), Arc::new(SystemClocks), &stop)?.finish()
+        });
         let manifest = manifest.with_context(|| format!("{name} fails its check"))?;
         let (words, json) = archive.summary(&manifest);
         let line = format!("The archive is whole: {words}");

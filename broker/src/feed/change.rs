@@ -85,6 +85,5 @@ impl Change<'_> {
 }
 
 pub(super) fn text(stored: &[u8]) -> Result<&str> {
-    str::from_utf8(stored)
-        .map_err(|_| Problem::unavailable("the store is damaged: a row is not UTF-8"))
+    str::from_utf8(stored).map_err(|_| crate::store::damaged("a row is not UTF-8").into())
 }

@@ -6,7 +6,7 @@ use super::Tx;
 use super::reader::READ_BYTES;
 use super::sieve::Sieve;
 use crate::Result;
-use crate::store::{Block, Entry, Header, ImageReader, Store, TableId};
+use crate::store::{Block, Entry, Header, Store, TableId};
 
 #[derive(Default)]
 pub(super) struct Counted {
@@ -55,7 +55,7 @@ impl Counted {
         from: u64,
     ) -> Result<()> {
         self.tx.partial = block.is_partial();
-        let mut images = ImageReader::new(store, block);
+        let mut images = sieve.images(store, block);
         for entry in block.entries() {
             let (position, Entry::Row(row)) = entry? else { continue };
             if sieve.selected(row.table)?.is_none() {

@@ -9,7 +9,7 @@ use super::counted::Counted;
 use super::sieve::{Bindings, Sieve};
 use super::{Change, Item, Selection, snapshot};
 use crate::Result;
-use crate::store::{Entry, ImageReader, Point, RowPlace, Store};
+use crate::store::{Entry, Point, RowPlace, Store};
 
 /// About how much of the log one call reads.
 pub(super) const READ_BYTES: usize = 256 << 10;
@@ -109,7 +109,7 @@ impl Reader {
                 let from = self.next.max(self.changes_from);
                 self.counted = Counted::new(store, &mut sieve, &blocks[index..], header, from)?;
             }
-            let mut images = ImageReader::new(store, block);
+            let mut images = sieve.images(store, block);
             for entry in block.entries() {
                 let (position, entry) = entry.map_err(Problem::from)?;
                 if position < self.next {
@@ -179,7 +179,7 @@ impl Reader {
             (store.blocks(self.next, through, READ_BYTES / 4)?, store.catalog());
         let mut sieve = Sieve::new(&catalog, &self.selection, &mut self.bindings);
         for block in &blocks {
-            let (header, mut images) = (block.header, ImageReader::new(store, block));
+            let (header, mut images) = (block.header, sieve.images(store, block));
             for entry in block.entries() {
                 let (position, entry) = entry.map_err(Problem::from)?;
                 if position < self.next {

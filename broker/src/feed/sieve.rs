@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use super::Selection;
 use super::change::text;
 use crate::Result;
-use crate::store::{Catalog, Header, RowChange, Table, TableId};
+use crate::store::{Block, Catalog, Header, ImageReader, RowChange, Store, Table, TableId};
 
 /// The reader's filter and column list, made ready for each table and schema version that it has met.
 pub(super) type Bindings = HashMap<(TableId, u32), Binding>;
@@ -57,6 +57,11 @@ impl<'a> Sieve<'a> {
                 })
             }
         })
+    }
+
+    /// A subscription gets every image that is still kept, since it would never come back for one.
+    pub fn images<'b>(&self, store: &'b Store, block: &'b Block) -> ImageReader<'b> {
+        ImageReader::new(store, block).hiding(self.selection.subscription.is_none())
     }
 
     /// The columns that a change keeps besides the key, unless it keeps all.

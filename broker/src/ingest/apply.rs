@@ -47,7 +47,7 @@ impl Committer<'_, '_> {
         let application = Some(info.application.as_deref().unwrap_or(self.name).to_owned());
         let mut log = self.group.begin(&Author { application, address: info.address });
         log.set_provenance(info.source_committed_at, is_partial);
-        let mut transaction = Transaction::new(log, self.group.store.epoch());
+        let mut transaction = Transaction::new(log, self.group.store);
         transaction.stamper.use_time(info.system_time, info.history_is_imported);
         let outcome = self.apply_changes(&mut transaction, info.cause, changes, most_bytes);
         if outcome.as_ref().is_ok_and(|end| is_part || *end == changes.len()) {

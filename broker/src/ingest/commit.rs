@@ -260,13 +260,19 @@ impl Committer<'_, '_> {
     }
 
     fn reach(&mut self, checkpoint: Checkpoint) -> Result<()> {
-        let (state, now) = (&mut self.state, || self.group.store.clock.now());
+        let (state, clock) = (&mut self.state, &self.group.store.clock);
+        if checkpoint.reached.is_some() && checkpoint.reached < state.reached {
+            state.disown(clock);
+        }
         state.progress = checkpoint.progress.or(state.progress.take());
         state.reached = state.reached.max(checkpoint.reached);
         if checkpoint.complete_through > state.complete_through || !checkpoint.released.is_empty() {
             state.complete_through = state.complete_through.max(checkpoint.complete_through);
             // No restart may take our clock back before a time that a copied history answers for.
-            self.group.batch.pass_time(now());
+            let (firm, source) = (clock.firm(), Some(self.source));
+            let is_copied = || self.group.catalog.tables().any(|it| it.time_source() == source);
+            let answered = state.complete_through.filter(|time| *time > firm && is_copied());
+            self.group.batch.pass_time(answered.map_or(firm, |time| time.min(clock.now())));
         }
         for id in checkpoint.rechecked.iter().chain(&checkpoint.released) {
             self.state.stale.remove(id);

@@ -97,7 +97,7 @@ impl Context {
 
     /// The broker's time.
     pub fn now(&self) -> Time {
-        self.destination.store.clock.now()
+        self.destination.store.clock.present()
     }
 
     /// For a check: the copies that the source has made. Their tables need not pass again.

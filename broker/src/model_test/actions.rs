@@ -77,6 +77,8 @@ pub enum Action {
     Reclaim,
     Compact,
     Restart,
+    /// A start with the clock a year ahead and no write, and then one with the clock as it was.
+    WrongStart,
 }
 
 impl Step {
@@ -144,5 +146,6 @@ pub fn action() -> impl Strategy<Value = Action> {
         1 => Just(Action::Reclaim),
         1 => Just(Action::Compact),
         2 => Just(Action::Restart),
+        1 => Just(Action::WrongStart),
     ]
 }

@@ -49,8 +49,10 @@ fn broker_agrees_with_a_plain_model() {
             for action in &actions {
                 run = run.act(action);
                 run.check();
-                let is_rewritten =
-                    matches!(action, Action::PruneHistory | Action::Compact | Action::Restart);
+                let is_rewritten = matches!(
+                    action,
+                    Action::PruneHistory | Action::Compact | Action::Restart | Action::WrongStart
+                );
                 run.check_history(if is_rewritten { usize::MAX } else { 1 });
             }
             run.check_history(usize::MAX);
@@ -179,8 +181,22 @@ impl Run {
             Action::TrimLog { keep_seconds } => self.trim_log(Span::from_seconds(keep_seconds)),
             Action::Reclaim => self.reclaimer.run(self.real.store()).unwrap(),
             Action::Compact => self.real.store().compact_everything(),
+            Action::WrongStart => {
+                const YEAR: i64 = 365 * 86_400;
+                self.real.clocks.step_wall(YEAR);
+                let real = self.real.restart();
+                real.do_every_chore(0);
+                real.clocks.step_wall(-YEAR);
+                return Self { real, ..self }.act(&Action::Restart);
+            }
             Action::Restart => {
-                return Self { real: self.real.restart(), reclaimer: Reclaimer::default(), ..self };
+                // The model has one time, so the wall clock is set right if it would be on trial.
+                let mut real = self.real.restart();
+                while real.store().clock.on_trial().is_some() {
+                    real.clocks.step_wall(-7200);
+                    real = real.restart();
+                }
+                return Self { real, reclaimer: Reclaimer::default(), ..self };
             }
         }
         self

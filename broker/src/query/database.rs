@@ -47,11 +47,13 @@ impl Database {
     ) -> Result<Option<RowRecord>> {
         loop {
             let (table, key) = (table.clone(), key.to_vec());
-            let complete_through = self.store.head().time;
+            let expired_through = self.store.expired_through(self.store.head().time);
             let row = blocking(self, move |db| Ok(db.store.row(&table, &key)?)).await?;
             match row.as_ref().and_then(|row| row.expires_at) {
-                Some(expiry) if expiry <= complete_through => return Ok(None),
-                Some(expiry) if expiry <= self.store.clock.now() => self.writer.pass_time().await?,
+                Some(expiry) if expiry <= expired_through => return Ok(None),
+                Some(expiry) if expiry <= self.store.clock.present() => {
+                    self.writer.pass_time().await?
+                }
                 _ => return Ok(row),
             }
         }
@@ -65,10 +67,11 @@ impl Database {
     /// A table's history, complete through `wanted` if the clock has reached that, and else through
     /// the present.
     pub async fn history_through(&self, table: &str, wanted: Time) -> Result<History> {
-        let now = self.store.clock.now();
+        let now = self.store.clock.firm();
+        let wanted = if wanted <= self.store.clock.now() { wanted } else { now };
         let will_do = |history: &History| {
             let is_stale = seconds_between(history.complete_through, now) > RETAIN_LAG_SECONDS;
-            let is_fresh = history.complete_through >= wanted.min(now)
+            let is_fresh = history.complete_through >= wanted
                 && !(is_stale && history.table.retain().is_some());
             // No write of ours moves a source's time on.
             is_fresh || history.table.time_source().is_some()
@@ -76,7 +79,7 @@ impl Database {
         loop {
             match self.store.history(table)?.filter(will_do) {
                 Some(history) => return Ok(history),
-                None => self.writer.pass_time().await?,
+                None => self.writer.pass_time_to(wanted.max(now)).await?,
             }
         }
     }

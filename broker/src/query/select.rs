@@ -40,8 +40,10 @@ pub struct Select {
 
 impl Select {
     pub async fn open(db: &Arc<Database>, dml: Arc<Dml>) -> Result<Self> {
-        let now = db.store.clock.now();
+        let mut now = db.store.clock.present();
         loop {
+            // It goes back if a clock on trial is set right.
+            now = now.min(db.store.clock.present());
             let dml = dml.clone();
             let planned = blocking(db, move |db| Self::as_of(db, &dml, now)).await?;
             let Some(mut select) = planned else {
@@ -60,7 +62,8 @@ impl Select {
     /// `None` if it is not yet settled which rows had expired by `now`.
     fn as_of(db: &Database, dml: &Arc<Dml>, now: Time) -> Result<Option<Self>> {
         let store = &db.store;
-        let (expired_through, view) = (store.head().time, store.synced_rows());
+        let (expired_through, view) =
+            (store.expired_through(store.head().time), store.synced_rows());
         let table = store.catalog().named(&dml.table)?.clone();
         let plan = Plan::with_schemas(dml, &table.definition, table.schemas(), &db.limits)?;
         let is_settled =

@@ -89,8 +89,9 @@ impl Source {
         let mut status = erstwhile_schemas::Source::new(self.name.clone(), settings, state);
         status.error = error;
         status.complete_through = store.source_state(self.id).complete_through;
-        status.lag_seconds =
-            status.complete_through.map(|time| seconds_between(time, store.clock.now()).max(0.0));
+        status.lag_seconds = status
+            .complete_through
+            .map(|time| seconds_between(time, store.clock.present()).max(0.0));
         (status.table_states, status.warnings) = table_states(store, self.id)?;
         let live = self.monitor.live();
         (status.phase, status.lag_bytes) = (live.phase, live.lag_bytes);

@@ -54,13 +54,19 @@ impl<'a> Batch<'a> {
         let changes = position - self.head.position;
         self.blocks.extend(transaction.finish(&mut self.head.offset));
         self.head.position = position;
-        self.pass_time(time);
-        Commit::new(position, time, changes)
+        // One with no entries binds the clock no further than its beginning did.
+        if changes > 0 {
+            self.pass_time(time);
+        }
+        Commit::new(position, time.min(self.head.time), changes)
     }
 
     /// Promises that no later transaction is committed at or before `time`.
     pub fn pass_time(&mut self, time: Time) {
-        self.head.time = self.head.time.max(time);
+        if time > self.head.time {
+            self.head.time = time;
+            self.store.clock.promise(time);
+        }
     }
 
     /// Sets or deletes a row that is stored with the expiry `expired_at`.
@@ -124,6 +130,7 @@ impl<'a> Batch<'a> {
         db.put_json(&mut self.writes, Key::Head, &self.head)?;
         store.catalog().sequences.save(db, &mut self.writes)?;
         db.write_unsynced(self.writes)?;
+        db.position.store(self.head.position, Ordering::Release);
         if let Some(expiry) = slots.values().map(|slot| slot.first_expiry).min() {
             store.unflushed_expiry.fetch_min(expiry.unix_micros(), Ordering::AcqRel);
             store.ledger.lock().0.extend(slots);
@@ -191,7 +198,7 @@ impl Store {
             self.db.sync()?;
         }
         let Some(head) = batches.last().map(|batch| batch.head) else { return Ok(()) };
-        self.db.settled_time.raise(head.time.unix_micros().cast_unsigned());
+        self.settle_head(head);
         for batch in batches {
             for table in batch.tables {
                 self.just_dropped.lock().extend(table.dropped_at.map(|_| table.id));

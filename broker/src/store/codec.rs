@@ -10,7 +10,9 @@ use super::{Error, Result};
 pub const VERSION: u8 = 1;
 
 pub fn damaged(what: impl std::fmt::Display) -> Error {
-    Error::Damaged(format!("the store is damaged: {what}; restore it from a backup"))
+    Error::Damaged(format!(
+        "the store is damaged: {what}; stop the broker, and restore a backup or run `erstwhile repair`"
+    ))
 }
 
 /// Appends to a value. Fixed-width numbers are big-endian, and varints are LEB128.

@@ -6,22 +6,26 @@
 
 mod checkpoint;
 mod health;
+mod opening;
+mod witnessed;
 
-use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rocksdb::{
-    BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB,
-    DBPinnableSlice, DBRawIterator, Options, ReadOptions, Snapshot, WriteBatch,
+    BottommostLevelCompaction, ColumnFamily, CompactOptions, DB, DBPinnableSlice, DBRawIterator,
+    ErrorKind, ReadOptions, Snapshot, WriteBatch,
 };
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+pub use self::opening::{Recovery, has_file};
+use super::damage::Alarm;
 use super::history::Cuts;
 use super::keys::Key;
-use super::{Error, Result, codec, options};
+use super::witness::Witness;
+use super::{Error, Result, codec};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Family {
@@ -90,7 +94,14 @@ pub struct Database {
     synced: Mutex<Arc<View>>,
     /// Held across a sync. Of two at once, only one would be told of a failure.
     syncing: Mutex<()>,
-    /// The latest time that is on disk, in microseconds.
+    /// Held across a write, so that batches are counted in the order of the write-ahead log.
+    writing: Mutex<()>,
+    batches: AtomicU64,
+    /// The head of the batches that have been written, for the witness.
+    pub position: AtomicU64,
+    witness: Option<Witness>,
+    pub alarm: Alarm,
+    /// The latest trusted time that is on disk, in microseconds.
     pub settled_time: Horizon,
     /// The last position that has left the log.
     pub trimmed_position: Horizon,
@@ -99,36 +110,13 @@ pub struct Database {
     failed: CancellationToken,
 }
 
-pub fn read_error(error: rocksdb::Error) -> Error {
-    Error::ReadFailed(format!("cannot read the store: {error}"))
-}
-
 impl Database {
-    pub fn open(path: &Path, cache_bytes: usize) -> Result<Self, rocksdb::Error> {
-        Self::open_with(cache_bytes, |options, families| {
-            DB::open_cf_descriptors(options, path, families)
-        })
-    }
-
-    fn open_with(
-        cache_bytes: usize,
-        open: impl FnOnce(&mut Options, Vec<ColumnFamilyDescriptor>) -> Result<DB, rocksdb::Error>,
-    ) -> Result<Self, rocksdb::Error> {
-        let (settled_time, trimmed_position) = (Horizon::default(), Horizon::default());
-        let history_cuts = Cuts::default();
-        let (mut options, families) =
-            options::for_database(cache_bytes, &settled_time, &trimmed_position, &history_cuts)?;
-        let db = Arc::new(open(&mut options, families)?);
-        Ok(Self {
-            synced: Mutex::new(Arc::new(View::new(db.clone(), |db| db.snapshot()))),
-            syncing: Mutex::default(),
-            db,
-            settled_time,
-            trimmed_position,
-            history_cuts,
-            failure: OnceLock::new(),
-            failed: CancellationToken::new(),
-        })
+    /// A failed checksum raises the alarm. Anything else may pass.
+    pub fn read_error(&self, error: rocksdb::Error) -> Error {
+        match error.kind() {
+            ErrorKind::Corruption => self.alarm.raise(error),
+            _ => Error::ReadFailed(format!("cannot read the store: {error}")),
+        }
     }
 
     pub fn handle(&self, family: Family) -> &ColumnFamily {
@@ -153,12 +141,14 @@ impl Database {
         let (options, _view) = self.reads(key.family());
         self.db
             .get_pinned_cf_opt(self.handle(key.family()), key.encode(), &options)
-            .map_err(read_error)
+            .map_err(|error| self.read_error(error))
     }
 
     /// For the writer: it also sees what is not yet synced.
     pub fn get_latest(&self, key: Key<'_>) -> Result<Option<DBPinnableSlice<'_>>> {
-        self.db.get_pinned_cf(self.handle(key.family()), key.encode()).map_err(read_error)
+        self.db
+            .get_pinned_cf(self.handle(key.family()), key.encode())
+            .map_err(|error| self.read_error(error))
     }
 
     pub fn get_json<T: DeserializeOwned>(&self, key: Key<'_>) -> Result<Option<T>> {
@@ -174,7 +164,7 @@ impl Database {
         let mut options = ReadOptions::default();
         options.fill_cache(false);
         let values = self.db.batched_multi_get_cf_opt(self.handle(family), keys, false, &options);
-        values.into_iter().map(|value| value.map_err(read_error))
+        values.into_iter().map(|value| value.map_err(|error| self.read_error(error)))
     }
 
     /// Visits the records of `from`'s kind, from there on, while `visit` gives true.
@@ -193,7 +183,7 @@ impl Database {
             }
             records.next();
         }
-        records.status().map_err(read_error)
+        records.status().map_err(|error| self.read_error(error))
     }
 
     /// The view that readers are shown.
@@ -204,7 +194,9 @@ impl Database {
     /// Reads as of `view`, or with none as [`Self::get_latest`] does.
     pub fn get_in(&self, view: Option<&View>, key: Key<'_>) -> Result<Option<DBPinnableSlice<'_>>> {
         let handle = self.handle(key.family());
-        self.db.get_pinned_cf_opt(handle, key.encode(), &reads_in(view)).map_err(read_error)
+        self.db
+            .get_pinned_cf_opt(handle, key.encode(), &reads_in(view))
+            .map_err(|error| self.read_error(error))
     }
 
     /// Visits the records from `from` up to `to`, as of `view`, while `visit` gives true. Tells
@@ -226,7 +218,7 @@ impl Database {
             }
             records.next();
         }
-        records.status().map(|()| true).map_err(read_error)
+        records.status().map(|()| true).map_err(|error| self.read_error(error))
     }
 
     /// The records from `from` up to `to`, as of `view`, which must outlive it. It has yet to seek.
@@ -268,20 +260,38 @@ impl Database {
         self.sync()
     }
 
-    pub fn write_unsynced(&self, batch: WriteBatch) -> Result<()> {
+    pub fn write_unsynced(&self, mut batch: WriteBatch) -> Result<()> {
         if let Some(reason) = self.failure() {
             return Err(Error::Stopping(format!("the broker is stopping: {reason}")));
         }
-        self.db.write(batch).map_err(|error| self.outcome_unknown(error))
+        let _writing = self.writing.lock();
+        let count = self.batches() + 1;
+        self.put_json(&mut batch, Key::Batches, &count)?;
+        self.db.write(batch).map_err(|error| {
+            // A compaction that meets a damaged file fails every later write.
+            if error.kind() == ErrorKind::Corruption {
+                self.alarm.raise(&error);
+            }
+            self.outcome_unknown(error)
+        })?;
+        self.batches.store(count, Ordering::Release);
+        Ok(())
+    }
+
+    /// How many batches the database has had, since it was made or migrated.
+    pub fn batches(&self) -> u64 {
+        self.batches.load(Ordering::Acquire)
     }
 
     /// Makes every write that has returned durable.
     pub fn sync(&self) -> Result<()> {
         let _syncing = self.syncing.lock();
-        match self.failure() {
-            Some(reason) => Err(self.outcome_unknown(reason)),
-            None => self.db.flush_wal(true).map_err(|error| self.outcome_unknown(error)),
+        if let Some(reason) = self.failure() {
+            return Err(self.outcome_unknown(reason));
         }
+        let synced = self.written();
+        self.db.flush_wal(true).map_err(|error| self.outcome_unknown(error))?;
+        self.tell_witness(|witness| witness.record(synced))
     }
 
     fn outcome_unknown(&self, cause: impl std::fmt::Display) -> Error {

@@ -1,4 +1,4 @@
-//! Epochs: the runs of history between restores.
+//! Epochs: the runs of history between restores or repairs.
 //!
 //! - The first is the store's id. Each restore begins another, after the last position of its backup.
 //! - A position belongs for good to the epoch that wrote it. So two restores of one backup give the
@@ -17,7 +17,7 @@ use super::{Mark, Result, Store};
 /// The bits of an epoch that a restore draws anew. The others stay those of the store's id.
 const DRAWN: u64 = 0xffff_ffff;
 
-/// One restore.
+/// One restore or repair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fork {
     /// The epoch that it began.
@@ -92,13 +92,15 @@ impl Store {
         &self.epochs
     }
 
-    /// Begins an epoch after the head.
-    pub(super) fn fork(&mut self, random: u64) -> Result<()> {
+    /// Begins an epoch after `kept`, up to which readers can rely on what they have had.
+    pub(super) fn fork(&mut self, kept: Mark, random: u64) -> Result<()> {
         let mut draws = (0..).map(|step| self.id() & !DRAWN | random.wrapping_add(step) & DRAWN);
         let epoch = draws.find(|epoch| !self.epochs.has(*epoch)).unwrap_or_default();
-        let Mark { position, time, .. } = self.head();
+        let Mark { position, time, .. } = kept;
         let fork = Fork { epoch, position, time };
-        let forks = [&self.epochs.forks[..], &[fork]].concat();
+        let earlier = self.epochs.forks.iter();
+        let earlier = earlier.map(|it| Fork { position: it.position.min(position), ..*it });
+        let forks: Vec<_> = earlier.chain([fork]).collect();
         // Nobody knows how many were given out after the backup, but each took a sync, and so more
         // than a microsecond.
         let now = self.clock.now().unix_micros().cast_unsigned();

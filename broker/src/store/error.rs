@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Each variant holds its message, which names the cause and the way out.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Error {
-    /// What is on disk cannot be decoded, or contradicts itself.
+    /// What is on disk fails its checksum, cannot be decoded, or contradicts itself.
     Damaged(String),
     /// RocksDB could not read.
     ReadFailed(String),
@@ -61,8 +61,8 @@ impl From<erstwhile_engine::Error> for Error {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
-            Error::Damaged(detail)
-            | Error::ReadFailed(detail)
+            Error::Damaged(detail) => Self::new(ErrorCode::StoreDamaged, detail),
+            Error::ReadFailed(detail)
             | Error::Stopping(detail)
             | Error::EncodingFailed(detail)
             | Error::UpkeepFailed(detail)

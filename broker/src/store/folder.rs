@@ -3,23 +3,26 @@
 mod vacancy;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 
 pub use self::vacancy::Vacancy;
+use super::witness::{Synced, Witness};
 
 /// The format that this release writes.
 pub const FORMAT: u32 = 2;
 /// A file that is there while a restore is not finished.
 const RESTORING: &str = "RESTORING";
+const SYNCED: &str = "SYNCED";
 
 /// A data folder, held by this process until it is dropped.
 pub struct Folder {
     path: PathBuf,
     lock: File,
+    format: Option<u32>,
 }
 
 impl Folder {
@@ -35,30 +38,74 @@ impl Folder {
             ),
             Err(TryLockError::Error(error)) => return Err(error).with_context(cannot_use),
         }
-        Ok(Self { path: path.to_owned(), lock })
+        Ok(Self { path: path.to_owned(), lock, format: None })
     }
 
+    /// Sets up a folder that has never held a store, and changes nothing in one that has.
     pub fn open(path: &Path) -> anyhow::Result<Self> {
-        let (folder, cannot_use) = (Self::lock(path)?, || cannot_use(path));
+        let (mut folder, cannot_use) = (Self::lock(path)?, || cannot_use(path));
         ensure!(
             !path.join(RESTORING).exists(),
             "a restore into {} did not finish; run `erstwhile restore` again",
             path.display()
         );
-        match fs::read_to_string(path.join("FORMAT")) {
-            // The number is raised before any record is migrated, so that no older broker reads one.
-            Ok(text) if folder.check_format(text.trim())? < FORMAT => {
-                folder.write_format().with_context(cannot_use)?;
-            }
-            Ok(_) => {}
-            Err(error) if error.kind() == ErrorKind::NotFound && !folder.database().exists() => {
-                folder.write_format().with_context(cannot_use)?;
-            }
-            Err(error) => {
+        match fs::read(path.join("FORMAT")) {
+            Ok(text) => folder.format = folder.check_format(&text)?,
+            Err(error) if error.kind() != ErrorKind::NotFound => {
                 return Err(error).context("cannot read its FORMAT file").with_context(cannot_use);
             }
+            Err(_) if folder.is_new().with_context(cannot_use)? => {
+                folder.accept().with_context(cannot_use)?;
+            }
+            Err(_) => {}
         }
         Ok(folder)
+    }
+
+    fn is_new(&self) -> io::Result<bool> {
+        let has_synced = self.synced()?.is_some_and(|synced| synced.batches > 0);
+        Ok(!(has_synced || self.database().exists() || self.snapshots().exists()))
+    }
+
+    /// Makes a folder that was found whole one of this format, with no finding of damage against it.
+    /// The number is raised before any record is migrated, so that no older broker reads one.
+    pub fn accept(&mut self) -> io::Result<()> {
+        self.witness()?;
+        if self.format != Some(FORMAT) {
+            self.write_format()?;
+            self.format = Some(FORMAT);
+        }
+        ignore_absence(fs::remove_file(self.damage_note()))
+    }
+
+    /// `None` if its file is missing or holds none.
+    pub fn format(&self) -> Option<u32> {
+        self.format
+    }
+
+    pub fn synced(&self) -> io::Result<Option<Synced>> {
+        Synced::read(&self.witness_file())
+    }
+
+    /// A folder that has none gets one that vouches for nothing yet.
+    pub fn witness(&self) -> io::Result<Witness> {
+        match self.synced()? {
+            Some(synced) => Witness::open(&self.witness_file(), synced),
+            None => Witness::create(&self.witness_file(), Synced::default()),
+        }
+    }
+
+    pub fn witness_file(&self) -> PathBuf {
+        self.path.join(SYNCED)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// There once damage has been found.
+    pub fn damage_note(&self) -> PathBuf {
+        self.path.join("DAMAGED")
     }
 
     pub fn database(&self) -> PathBuf {
@@ -79,16 +126,16 @@ impl Folder {
         Some(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
-    fn check_format(&self, text: &str) -> anyhow::Result<u32> {
+    fn check_format(&self, text: &[u8]) -> anyhow::Result<Option<u32>> {
         let path = self.path.display();
-        let format: u32 =
-            text.parse().ok().with_context(|| format!("{path}/FORMAT holds no format version"))?;
+        let format = str::from_utf8(text).ok().and_then(|text| text.trim().parse::<u32>().ok());
+        let Some(format) = format.filter(|format| *format > 0) else { return Ok(None) };
         ensure!(
             format <= FORMAT,
             "the store in {path} has format {format}, and this erstwhile reads up to format \
              {FORMAT}; run the newer erstwhile that wrote it"
         );
-        Ok(format)
+        Ok(Some(format))
     }
 
     fn write_format(&self) -> std::io::Result<()> {
@@ -102,6 +149,10 @@ impl Folder {
         File::open(&self.path)?.sync_all()?;
         File::open(self.path.join("..")).and_then(|parent| parent.sync_all()).or(Ok(()))
     }
+}
+
+fn ignore_absence(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 fn cannot_use(path: &Path) -> String {

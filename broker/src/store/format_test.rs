@@ -126,6 +126,10 @@ fn dump(folder: &Path) -> String {
     for name in names {
         for record in db.iterator_cf(db.cf_handle(name).unwrap(), IteratorMode::Start) {
             let (key, value) = record.unwrap();
+            // It counts the writes, however they were grouped.
+            if *key == Key::Batches.encode() {
+                continue;
+            }
             text += format!("{name} {} {}", escape(&key), escape(&value)).trim_end();
             text.push('\n');
         }

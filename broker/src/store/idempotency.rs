@@ -63,6 +63,13 @@ impl<'a> KeptReply<'a> {
     }
 }
 
+/// A kept reply, with its commit at the time that `moved` gives.
+pub(super) fn redate(value: &[u8], moved: impl FnOnce(Time) -> Time) -> Result<Vec<u8>> {
+    let KeptReply { digest, commit, returned, .. } = KeptReply::decode(value)?;
+    let commit = Commit::new(commit.position, moved(commit.committed_at), commit.changes);
+    Ok(IdempotencyKey { key: String::new(), digest }.encode_reply(commit, returned))
+}
+
 impl Store {
     /// The reply that an earlier request with this key got, if it is still kept.
     pub fn earlier_reply(&self, key: &IdempotencyKey) -> Result<Option<Commit>> {

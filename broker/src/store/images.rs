@@ -16,6 +16,7 @@ pub struct ImageReader<'a> {
     store: &'a Store,
     block: &'a Block,
     tables: Vec<TableImages<'a>>,
+    hides_through: Time,
 }
 
 struct TableImages<'a> {
@@ -28,7 +29,14 @@ struct TableImages<'a> {
 
 impl<'a> ImageReader<'a> {
     pub fn new(store: &'a Store, block: &'a Block) -> Self {
-        Self { store, block, tables: Vec::new() }
+        Self { store, block, tables: Vec::new(), hides_through: Time::default() }
+    }
+
+    /// Also hides what seems expired by a clock that is on trial, if `hides`. That is not for a reader
+    /// that would pass the change for good.
+    pub fn hiding(self, hides: bool) -> Self {
+        let on_trial = hides.then(|| self.store.clock.on_trial()).flatten();
+        Self { hides_through: on_trial.unwrap_or_default(), ..self }
     }
 
     /// The image that was captured at `position`, or `None` if it has expired.
@@ -57,7 +65,7 @@ impl<'a> ImageReader<'a> {
     }
 
     fn load(&self, table: TableId, expires_at: Time) -> Result<Option<Cow<'a, [u8]>>> {
-        if self.store.has_passed(expires_at)? {
+        if expires_at <= self.hides_through || self.store.has_passed(expires_at)? {
             return Ok(None);
         }
         if let Some(images) = self.block.images.iter().find(|images| images.table == table) {
@@ -68,7 +76,9 @@ impl<'a> ImageReader<'a> {
             Some(value) if Decoder::versioned(&value).is_some() => Ok(Some(value.to_vec().into())),
             // They expired, and were compacted away, since the check above.
             None if self.store.has_passed(expires_at)? => Ok(None),
-            _ => Err(damaged(format_args!("the images from position {first} cannot be read"))),
+            _ => {
+                Err(self.store.db.alarm.raise(format!("the images from position {first} are gone")))
+            }
         }
     }
 }

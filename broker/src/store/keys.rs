@@ -20,6 +20,10 @@ pub enum Key<'a> {
     Forks,
     /// The format that the records have been migrated to. Format 1 has none.
     Format,
+    /// There while the clock is in doubt.
+    Doubt,
+    /// How many batches have been written.
+    Batches,
     Table(TableId),
     Schema(TableId, u32),
     /// The last value of an identity column.
@@ -72,6 +76,8 @@ impl Key<'_> {
             Self::LogFloor => 0x04,
             Self::Forks => 0x05,
             Self::Format => 0x06,
+            Self::Doubt => 0x07,
+            Self::Batches => 0x08,
             Self::Table(..) => 0x10,
             Self::Schema(..) => 0x11,
             Self::Sequence(..) => 0x12,
@@ -124,7 +130,7 @@ impl Key<'_> {
         key.push(self.tag());
         match *self {
             Self::StoreId | Self::Head | Self::SettledTime | Self::LogFloor => {}
-            Self::Forks | Self::Format | Self::LastGeneration => {}
+            Self::Forks | Self::Format | Self::Doubt | Self::Batches | Self::LastGeneration => {}
             Self::Table(table) => key.extend(table.to_be_bytes()),
             Self::Schema(table, version) => {
                 key.extend(table.to_be_bytes());

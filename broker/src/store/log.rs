@@ -11,7 +11,6 @@ use erstwhile_schemas::Time;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, Header};
-use super::codec::damaged;
 use super::keys::Key;
 use super::{Error, Result, Store};
 
@@ -114,7 +113,8 @@ impl Store {
         let unbroken = blocks.first().is_some_and(|block| block.header.first <= from)
             && blocks.array_windows().all(|[one, next]| one.header.last + 1 == next.header.first);
         if !unbroken {
-            return Err(damaged(format_args!("the log has a gap at or after position {from}")));
+            let what = format!("the log has a gap at or after position {from}");
+            return Err(self.db.alarm.raise(what));
         }
         Ok(blocks)
     }

@@ -1,8 +1,7 @@
 //! Everything that is on disk. Only this module knows RocksDB.
 //!
 //! - What can be read has been synced.
-//! - Whatever has been treated as expired stays expired, also after a restart with the wall clock
-//!   set back.
+//! - It opens with every write that was acknowledged, or not at all.
 //!
 //! `docs/format.md` describes the format, and `format_test` pins its bytes.
 
@@ -11,6 +10,7 @@ mod batch;
 mod block;
 mod catalog;
 mod codec;
+mod damage;
 mod database;
 mod entry;
 mod epochs;
@@ -21,6 +21,7 @@ mod format_test;
 mod history;
 mod idempotency;
 mod images;
+mod inspection;
 mod keys;
 mod ledger;
 mod log;
@@ -36,12 +37,14 @@ mod sourced;
 mod sources;
 mod staging;
 mod subscriptions;
+mod time;
 mod unread;
 mod view;
+mod witness;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicI64;
+use std::sync::atomic::{AtomicBool, AtomicI64};
 
 use anyhow::Context;
 use erstwhile_schemas::Time;
@@ -53,6 +56,8 @@ pub use self::batch::{Batch, Unsynced};
 pub use self::block::{Author, Block, BlockBuilder, Header};
 pub use self::catalog::{Catalog, Table, TableId};
 pub use self::codec::{Decoder, Encode, damaged};
+use self::damage::Alarm;
+pub use self::damage::Scrub;
 use self::database::{Database, Family};
 pub use self::entry::{Entry, RowChange};
 pub use self::epochs::Epochs;
@@ -91,6 +96,8 @@ pub struct Store {
     folder: Folder,
     epochs: Epochs,
     pub clock: Clock,
+    /// Whether the clock's doubt is on record.
+    is_in_doubt: AtomicBool,
     catalog: RwLock<Arc<Catalog>>,
     sources: RwLock<SourceStates>,
     head: watch::Sender<Mark>,
@@ -123,19 +130,24 @@ impl Store {
         caches: CacheSizes,
         time: Arc<dyn TimeSource>,
     ) -> anyhow::Result<Self> {
-        let folder = Folder::open(path)?;
+        let mut folder = Folder::open(path)?;
+        inspection::require_whole(&folder)?;
         let cannot_open = || format!("cannot open the store in {}", path.display());
+        folder.accept().with_context(cannot_open)?;
         let db =
             Database::open(&folder.database(), caches.database_bytes).with_context(cannot_open)?;
         Self::load(db, folder, caches.tail_bytes, time).with_context(cannot_open)
     }
 
     fn load(
-        db: Database,
+        mut db: Database,
         folder: Folder,
         tail_bytes: usize,
         time: Arc<dyn TimeSource>,
     ) -> anyhow::Result<Self> {
+        let head: Mark = db.get_json(Key::Head)?.unwrap_or_default();
+        db.alarm = Alarm::recorded_in(folder.damage_note());
+        db.report_to(folder.witness()?, head.position)?;
         let id = match db.get_json(Key::StoreId)? {
             Some(id) => id,
             None => {
@@ -145,24 +157,21 @@ impl Store {
                 id
             }
         };
-        let head: Mark = db.get_json(Key::Head)?.unwrap_or_default();
         let floor: Mark = db.get_json(Key::LogFloor)?.unwrap_or_default();
-        let settled =
-            Time::from_unix_micros(db.get_json(Key::SettledTime)?.unwrap_or(0)).max(head.time);
-        db.settled_time.raise(settled.unix_micros().cast_unsigned());
         db.trimmed_position.raise(floor.position);
-        let clock = Clock::new(time, settled);
+        let (clock, is_in_doubt) = time::start_clock(&db, head, time)?;
         let catalog = Catalog::load(&db)?;
         migration::run(&db, &catalog)?;
-        let sources = sourced::load(&db)?;
+        let sources = sourced::load(&db, &clock)?;
         staging::clear_abandoned(&db, &sources)?;
         _ = std::fs::remove_dir_all(folder.backup());
         Ok(Self {
             sources: RwLock::new(sources),
-            snapshots: Snapshots::load(folder.snapshots(), clock.now()),
+            snapshots: Snapshots::load(folder.snapshots(), clock.trusted()),
             folder,
             epochs: Epochs::load(&db, id)?,
             clock,
+            is_in_doubt,
             catalog: RwLock::new(Arc::new(catalog)),
             head: watch::Sender::new(head),
             floor: Mutex::new(floor),
@@ -192,40 +201,14 @@ impl Store {
         self.head.subscribe()
     }
 
-    /// Whether the clock has reached `time`. A yes is durable before it is given.
-    pub fn has_passed(&self, time: Time) -> Result<bool> {
-        if self.is_settled(time) {
-            return Ok(true);
-        }
-        let now = self.clock.now();
-        if time <= now {
-            self.settle(now)?;
-        }
-        Ok(time <= now)
-    }
-
-    fn is_settled(&self, time: Time) -> bool {
-        time.unix_micros() <= self.db.settled_time.get().cast_signed()
-    }
-
-    /// Records that the clock has reached `now`.
-    fn settle(&self, now: Time) -> Result<()> {
-        let _one_at_a_time = self.counters.lock();
-        if !self.is_settled(now) {
-            self.db.save_json(Key::SettledTime, &now.unix_micros())?;
-            self.db.settled_time.raise(now.unix_micros().cast_unsigned());
-        }
-        Ok(())
-    }
-
     /// The size of a table's unexpired images, before compression.
     pub fn image_bytes(&self, table: TableId) -> u64 {
-        self.ledger.lock().stored_bytes(table, self.clock.now())
+        self.ledger.lock().stored_bytes(table, self.clock.trusted())
     }
 
     /// When the first of a table's unexpired images past `position` expires.
     pub fn next_image_expiry(&self, table: TableId, position: u64) -> Option<Time> {
-        self.ledger.lock().next_expiry(table, position, self.clock.now())
+        self.ledger.lock().next_expiry(table, position, self.clock.trusted())
     }
 
     /// Each column family's name and size.
@@ -257,9 +240,17 @@ impl Store {
         rocksdb::perf::set_perf_stats(rocksdb::PerfStatsLevel::Disable);
     }
 
-    /// Cuts running compactions short. Call it after the last write.
-    pub fn stop_background_work(&self) {
+    /// Makes `SYNCED` durable, which bounds how far behind a power cut can leave it.
+    pub fn sync_witness(&self) -> Result<()> {
+        self.db.sync_witness()
+    }
+
+    /// Leaves nothing that only the write-ahead log has, and cuts running compactions short. Call it
+    /// after the last write.
+    pub fn close(&self) -> Result<()> {
+        let flushed = self.settle(self.clock.trusted()).and_then(|()| self.db.flush_for_good());
         self.db.stop_background_work();
+        flushed
     }
 
     /// Runs every compaction filter over every record.

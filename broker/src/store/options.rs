@@ -8,7 +8,7 @@ use rocksdb::compaction_filter::CompactionFilter;
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
 use rocksdb::{
     BlockBasedOptions, Cache, ColumnFamilyDescriptor, CompactionDecision, DBCompressionType,
-    DBRecoveryMode, LogLevel, Options, WriteBufferManager,
+    LogLevel, Options, WriteBufferManager,
 };
 
 use super::codec::Decoder;
@@ -18,6 +18,14 @@ use super::history::Cuts;
 /// The defaults, except that files do not name the host, since backups take them elsewhere.
 pub fn anonymous() -> Result<Options, rocksdb::Error> {
     Options::default().get_options_from_string("db_host_id=erstwhile")
+}
+
+/// For files that are only read once, and that must not be compacted.
+pub fn plain() -> Result<Options, rocksdb::Error> {
+    let mut options = anonymous()?;
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_disable_auto_compactions(true);
+    Ok(options)
 }
 
 pub fn for_database(
@@ -36,7 +44,6 @@ pub fn for_database(
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_write_buffer_manager(&memtables);
-    options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_max_total_wal_size(256 << 20);
     // A file that is synced all at once holds up the write-ahead log's syncs behind it.
     options.set_bytes_per_sync(1 << 20);

@@ -38,7 +38,7 @@ impl Reclaimer {
     }
 
     fn free_images(&mut self, store: &Store) -> Result<()> {
-        let now = store.clock.now();
+        let now = store.clock.trusted();
         let (mut batch, mut more_soon) = (WriteBatch::default(), false);
         store.ledger.lock().0.retain(|&(table, slot_end), slot| {
             let expired = slot.last_expiry <= now;

@@ -6,14 +6,16 @@
 //! - A folder bears a position only once it is whole.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use erstwhile_schemas::{Span, Time};
 use parking_lot::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
 
+use super::damage::Alarm;
 use super::database::{Database, Family};
 use super::keys::Key;
 use super::{Catalog, Error, Mark, Result, RowPlace, RowRecord, Store, Table};
@@ -82,6 +84,26 @@ impl Snapshots {
     }
 }
 
+/// Moves to `aside` each snapshot in `folder` that is damaged, or not at or before `usable_through`.
+pub(super) fn set_aside(
+    folder: &Path,
+    usable_through: Option<u64>,
+    aside: &Path,
+) -> io::Result<()> {
+    let snapshots = Snapshots::load(folder.to_owned(), Time::default());
+    let is_sound = |position| {
+        let opened = Snapshot::open(&snapshots.path(position), &Alarm::default());
+        opened.is_ok_and(|it| it.db.read_everything(&CancellationToken::new()).is_ok())
+    };
+    for &position in snapshots.kept.lock().keys() {
+        if Some(position) > usable_through || !is_sound(position) {
+            super::folder::create_private(aside)?;
+            fs::rename(snapshots.path(position), aside.join(position.to_string()))?;
+        }
+    }
+    Ok(())
+}
+
 pub(super) struct Held<'a> {
     snapshots: &'a Snapshots,
     _changing: MutexGuard<'a, ()>,
@@ -113,7 +135,7 @@ impl Store {
             _ = fs::remove_dir_all(snapshots.unfinished());
             position = made?;
         }
-        let now = self.clock.now();
+        let now = self.clock.trusted();
         let mut kept = snapshots.kept.lock();
         let kept =
             kept.entry(position).or_insert(Kept { open: None, used_at: now, leased_until: now });
@@ -126,7 +148,7 @@ impl Store {
         super::folder::create_private(folder).map_err(failed)?;
         _ = fs::remove_dir_all(path);
         self.db.checkpoint(path, &[Family::Catalog, Family::Rows]).map_err(failed)?;
-        let position = Snapshot::open(path)?.head.position;
+        let position = Snapshot::open(path, &self.db.alarm)?.head.position;
         // It may hold a batch that the store itself has yet to sync.
         let deadline = Instant::now() + SYNC_WAIT;
         while self.head().position < position {
@@ -146,7 +168,7 @@ impl Store {
 
     /// With `leased`, it is kept for a while for a reader that has no subscription.
     pub fn snapshot(&self, position: u64, leased: bool) -> Result<Arc<Snapshot>> {
-        let (mut all, now) = (self.snapshots.kept.lock(), self.clock.now());
+        let (mut all, now) = (self.snapshots.kept.lock(), self.clock.trusted());
         let kept = all.get_mut(&position).ok_or_else(|| {
             let detail = format!(
                 "the snapshot at position {position} is no longer kept; start from or seek to `snapshot` again"
@@ -161,14 +183,14 @@ impl Store {
             Some(open) => Ok(open.clone()),
             None => Ok(kept
                 .open
-                .insert(Arc::new(Snapshot::open(&self.snapshots.path(position))?))
+                .insert(Arc::new(Snapshot::open(&self.snapshots.path(position), &self.db.alarm)?))
                 .clone()),
         }
     }
 
     /// Closes the idle snapshots, and removes those that are neither `needed` nor leased.
     pub fn tidy_snapshots(&self, needed: &[u64]) -> Result<()> {
-        let (snapshots, now) = (&self.snapshots, self.clock.now());
+        let (snapshots, now) = (&self.snapshots, self.clock.trusted());
         let Some(_changing) = snapshots.changing.try_lock() else { return Ok(()) };
         let mut unwanted = Vec::new();
         snapshots.kept.lock().retain(|position, kept| {
@@ -188,8 +210,8 @@ impl Store {
 }
 
 impl Snapshot {
-    fn open(path: &Path) -> Result<Self> {
-        let db = Database::open_checkpoint(path, CACHE_BYTES).map_err(failed)?;
+    fn open(path: &Path, alarm: &Alarm) -> Result<Self> {
+        let db = Database::open_checkpoint(path, CACHE_BYTES, alarm)?;
         let (head, catalog) = (db.get_json(Key::Head)?.unwrap_or_default(), Catalog::load(&db)?);
         Ok(Self { db, head, catalog, bookmarks: Mutex::default() })
     }

@@ -15,6 +15,7 @@ use super::codec::{Decoder, damaged, from_json};
 use super::database::Database;
 use super::keys::Key;
 use super::{Batch, Error, Result, Store, Table, TableId};
+use crate::clock::Clock;
 
 /// Unique to one creation of a source.
 pub type SourceId = u64;
@@ -89,11 +90,24 @@ pub struct SourceState {
 
 pub(super) type SourceStates = BTreeMap<SourceId, Arc<SourceState>>;
 
-pub(super) fn load(db: &Database) -> Result<SourceStates> {
+impl SourceState {
+    /// Takes back what was claimed by a clock that has since proved to be ahead.
+    pub fn disown(&mut self, clock: &Clock) -> bool {
+        let times = [&mut self.complete_through, &mut self.reached].into_iter();
+        times.filter_map(|time| time.take_if(|time| clock.disowns(*time))).count() > 0
+    }
+}
+
+pub(super) fn load(db: &Database, clock: &Clock) -> Result<SourceStates> {
     let mut states = SourceStates::new();
     db.scan(Key::SourceState(0), |key, value| {
         let id = Decoder(key.get(1..).unwrap_or_default()).u64();
-        states.insert(id.ok_or_else(|| damaged("a source's key is short"))?, from_json(value)?);
+        let id = id.ok_or_else(|| damaged("a source's key is short"))?;
+        let mut state: SourceState = from_json(value)?;
+        if state.disown(clock) {
+            db.save_json(Key::SourceState(id), &state)?;
+        }
+        states.insert(id, Arc::new(state));
         Ok(true)
     })?;
     Ok(states)

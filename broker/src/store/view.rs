@@ -6,7 +6,7 @@ use erstwhile_engine::KeyRange;
 use erstwhile_schemas::Time;
 
 use super::codec::damaged;
-use super::database::{View, read_error};
+use super::database::View;
 use super::keys::Key;
 use super::{Error, Result, RowRecord, Store, Table};
 
@@ -62,7 +62,7 @@ impl Store {
             }
             records.next();
         }
-        records.status().map_err(read_error)?;
+        records.status().map_err(|error| self.db.read_error(error))?;
         Ok(true)
     }
 
@@ -109,7 +109,7 @@ impl Store {
             }
             records.prev();
         }
-        records.status().map_err(read_error)?;
+        records.status().map_err(|error| self.db.read_error(error))?;
         Ok(true)
     }
 

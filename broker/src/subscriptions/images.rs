@@ -72,7 +72,7 @@ impl Subscription {
             let tables = catalog.every_table().filter(|table| selection.includes(table));
             expiries.extend(tables.filter_map(|it| store.next_image_expiry(it.id, known_through)));
         }
-        let until = |expiry| seconds_between(store.clock.now(), expiry).max(0.0);
+        let until = |expiry| seconds_between(store.clock.trusted(), expiry).max(0.0);
         Ok(ImageStatus { lost: None, headroom_seconds: expiries.into_iter().min().map(until) })
     }
 }

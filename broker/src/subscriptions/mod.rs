@@ -210,7 +210,7 @@ impl Subscriptions {
         // One that has already fallen off the end has no use for the rest.
         let needed =
             positions.filter(|position| *position >= floor).min().map_or(u64::MAX, |last| last + 1);
-        Ok(self.store.trim_log(self.store.clock.now() - retention, needed, max_bytes)?)
+        Ok(self.store.trim_log(self.store.clock.trusted() - retention, needed, max_bytes)?)
     }
 }
 

@@ -183,9 +183,9 @@ impl<'a> Group<'a> {
     }
 
     pub fn begin(&mut self, author: &Author) -> BlockBuilder {
-        let now = self.store.clock.tick();
+        let (now, firm) = self.store.clock.tick();
         // Also if it fails: its refusal may rest on a row having expired by now.
-        self.batch.pass_time(now);
+        self.batch.pass_time(firm.min(now));
         BlockBuilder::new(self.batch.next_position(), now, author)
     }
 
@@ -195,7 +195,7 @@ impl<'a> Group<'a> {
         author: &Author,
         body: impl FnOnce(&mut Self, &mut Transaction) -> Result<()>,
     ) -> Outcome {
-        let mut transaction = Transaction::new(self.begin(author), self.store.epoch());
+        let mut transaction = Transaction::new(self.begin(author), self.store);
         let outcome =
             body(self, &mut transaction).and_then(|()| periods::check(self, &mut transaction));
         if let Err(refusal) = outcome {
@@ -271,7 +271,12 @@ impl<'a> Group<'a> {
 
     /// The commit's `changes` is 0 only if nothing was due.
     fn stage_expiry(&mut self) -> Outcome {
-        let now = self.store.clock.now();
+        let clock = &self.store.clock;
+        // A delete would be the first commit by a clock that is on trial.
+        if clock.on_trial().is_some_and(|present| clock.firm() < present) {
+            return Ok(self.no_change());
+        }
+        let now = clock.trusted();
         let due = self.store.due_rows(self.memory.expired_through, now, EXPIRY_ROWS)?;
         if due.is_empty() {
             self.memory.expired_through = now;

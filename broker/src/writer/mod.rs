@@ -31,7 +31,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use erstwhile_engine::{Ddl, Plan};
-use erstwhile_schemas::Commit;
+use erstwhile_schemas::{Commit, Time};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::timeout;
@@ -182,6 +182,15 @@ impl Writer {
     pub async fn pass_time(&self) -> Result<()> {
         self.submit(Work::Rows(Vec::new()), Caller::default()).await?;
         Ok(())
+    }
+
+    /// Moves it at least to `time`, which the clock has reached, even if that is on trial.
+    pub async fn pass_time_to(&self, time: Time) -> Result<()> {
+        self.stage(0, true, move |group, _| {
+            group.batch.pass_time(time.max(group.store.clock.firm()));
+            Ok(())
+        })
+        .await
     }
 
     /// Finishes what is queued, and ends the thread. It blocks.

@@ -8,12 +8,16 @@ use super::request::{Action, Step};
 use super::row_set::{RowIndex, RowSet, Undo};
 use super::versions::{Stamper, Versions};
 use super::{Error, Result};
-use crate::store::{BlockBuilder, Catalog, Entry, RowChange, RowId, RowRecord, Table, TableId};
+use crate::store::{
+    BlockBuilder, Catalog, Entry, RowChange, RowId, RowRecord, Store, Table, TableId,
+};
 use crate::telemetry::ChangeCounts;
 
 pub struct Transaction {
     log: BlockBuilder,
     epoch: u64,
+    /// What rows expire by. It is before the commit time only while commit times are ahead.
+    now: Time,
     /// With no table, the row changed with no entry in the log.
     undo: Vec<(Option<TableId>, Undo)>,
     pub stamper: Stamper,
@@ -23,9 +27,10 @@ pub struct Transaction {
 }
 
 impl Transaction {
-    pub fn new(log: BlockBuilder, epoch: u64) -> Self {
+    pub fn new(log: BlockBuilder, store: &Store) -> Self {
+        let (epoch, now) = (store.epoch(), store.clock.present_at(log.committed_at()));
         let (stamper, counts) = (Stamper::new(&log), ChangeCounts::default());
-        Self { log, epoch, undo: Vec::new(), stamper, counts, size_bytes: 0 }
+        Self { log, epoch, now, undo: Vec::new(), stamper, counts, size_bytes: 0 }
     }
 
     /// The row of each change so far, in order. A row that changed twice comes twice.
@@ -47,17 +52,13 @@ impl Transaction {
         self.undo.into_iter().rev().for_each(|(_, undo)| rows.restore(undo));
     }
 
-    fn now(&self) -> Time {
-        self.log.committed_at()
-    }
-
     /// When a row expires that is to live for `ttl` from now.
     pub fn expiry(&self, ttl: Span) -> Option<Time> {
-        (ttl != Span::ZERO).then(|| self.now() + ttl)
+        (ttl != Span::ZERO).then(|| self.now + ttl)
     }
 
     pub fn has_expired(&self, row: &RowRecord) -> bool {
-        row.expires_at.is_some_and(|expires_at| expires_at <= self.now())
+        row.expires_at.is_some_and(|expires_at| expires_at <= self.now)
     }
 
     pub(super) fn apply(

@@ -48,8 +48,7 @@ fn write(line: &Line<'_>, out: &mut Vec<u8>) {
 }
 
 fn raw(json: &[u8]) -> Result<&RawValue> {
-    serde_json::from_slice(json)
-        .map_err(|_| Problem::unavailable("the store is damaged: a row is not JSON"))
+    serde_json::from_slice(json).map_err(|_| crate::store::damaged("a row is not JSON").into())
 }
 
 /// A replica that stands at a fork was promised that nothing more would be committed by `at`. The

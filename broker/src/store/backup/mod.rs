@@ -2,20 +2,25 @@
 //!
 //! - A backup is a checkpoint in `backup.unfinished/`, made of hard links, so it copies nothing and
 //!   stops no writer. All that it holds has been synced.
+//! - Every block of it is read before it is sent, so one that succeeds can be restored.
 //! - There is one at a time. Its folder goes when it is dropped, or else at the next start.
 
 mod archive;
 mod restore;
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use parking_lot::MutexGuard;
+use rocksdb::ErrorKind;
+use tokio_util::sync::CancellationToken;
 
 pub use self::archive::{Manifest, check_archive};
 use self::archive::{Member, Packer};
 pub use self::restore::Restore;
+use super::damage::Alarm;
 use super::database::Database;
 use super::folder::{FORMAT, create_private};
 use super::keys::Key;
@@ -27,6 +32,7 @@ const CACHE_BYTES: usize = 8 << 20;
 pub struct Backup<'a> {
     manifest: Manifest,
     folder: Scratch<'a>,
+    alarm: &'a Alarm,
 }
 
 /// The backup's folder, and the right to it.
@@ -56,11 +62,17 @@ impl Store {
         create_private(&folder.path).map_err(failed)?;
 
         let snapshots = self.snapshots.hold();
-        self.db.link_into(&folder.path.join("db")).map_err(failed)?;
+        let batches = self.db.batches();
+        self.db.link_into(&folder.path.join("db")).map_err(|error| match error.kind() {
+            ErrorKind::Corruption => self.db.alarm.raise(error),
+            _ => failed(error),
+        })?;
         // It may hold writes that the store itself has yet to sync.
         self.db.sync().map_err(|error| failed(error.detail()))?;
-        let copy = Database::open_checkpoint(&folder.path.join("db"), CACHE_BYTES);
-        let copy = copy.map_err(failed)?;
+        let copy = Database::open_checkpoint(&folder.path.join("db"), CACHE_BYTES, &self.db.alarm)?;
+        if copy.batches() < batches {
+            return Err(self.db.alarm.raise("a copy of its files lacks acknowledged writes"));
+        }
         let head: Mark = copy.get_json(Key::Head)?.unwrap_or_default();
         let mut files = members(&folder.path, "db").map_err(failed)?;
         let records = subscriptions::load(&copy)?;
@@ -71,6 +83,7 @@ impl Store {
             link_all(&from, &folder.path.join(&name)).map_err(failed)?;
             files.extend(members(&folder.path, &name).map_err(failed)?);
         }
+        drop((snapshots, copy));
         let manifest = Manifest {
             format: FORMAT,
             release: env!("CARGO_PKG_VERSION").to_owned(),
@@ -79,7 +92,7 @@ impl Store {
             complete_through: head.time,
             files,
         };
-        Ok(Backup { manifest, folder })
+        Ok(Backup { manifest, folder, alarm: &self.db.alarm })
     }
 }
 
@@ -93,6 +106,11 @@ impl Backup<'_> {
         self.manifest.archive_bytes()
     }
 
+    /// Makes the checks that a restore will, unless `stop` comes first.
+    pub fn verify(&self, stop: &CancellationToken) -> Result<()> {
+        verify(&self.folder.path, &self.manifest, self.alarm, stop)
+    }
+
     /// Writes the archive. The next backup may begin before its last byte is written.
     pub fn write_to(self, out: impl Write) -> io::Result<()> {
         let mut packer = Packer::begin(out, &self.manifest)?;
@@ -104,7 +122,18 @@ impl Backup<'_> {
     }
 }
 
-fn link_all(from: &Path, to: &Path) -> io::Result<()> {
+/// Reads every block of each database of `manifest`, whose files are under `root`.
+fn verify(root: &Path, manifest: &Manifest, alarm: &Alarm, stop: &CancellationToken) -> Result<()> {
+    let folders = manifest.files.iter().filter_map(|member| Path::new(&member.path).parent());
+    let folders: BTreeSet<_> = folders.chain([Path::new("db")]).collect();
+    folders.into_iter().try_for_each(|folder| {
+        let database = Database::open_checkpoint(&root.join(folder), CACHE_BYTES, alarm)?;
+        database.read_everything(stop).map_err(|error| database.read_error(error))
+    })?;
+    if stop.is_cancelled() { Err(Error::Stopping("it was interrupted".to_owned())) } else { Ok(()) }
+}
+
+pub(super) fn link_all(from: &Path, to: &Path) -> io::Result<()> {
     create_private(to)?;
     fs::read_dir(from)?.try_for_each(|entry| {
         let entry = entry?;

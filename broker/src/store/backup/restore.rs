@@ -3,7 +3,6 @@
 //! - The folder must hold nothing, and is left as it was found unless the restore is finished.
 //! - Until then it is marked, so that no broker starts on it even if this process is killed.
 
-use std::collections::BTreeSet;
 use std::fs::{File, OpenOptions};
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -16,9 +15,10 @@ use tokio_util::sync::CancellationToken;
 use super::CACHE_BYTES;
 use super::archive::{Manifest, Unpacker};
 use crate::clock::TimeSource;
-use crate::store::Store;
+use crate::store::damage::Alarm;
 use crate::store::database::Database;
 use crate::store::folder::{Vacancy, create_private};
+use crate::store::{Error, Store};
 
 /// A store that is checked and has its new epoch, in a folder that no broker will open yet.
 pub struct Restore {
@@ -38,22 +38,20 @@ impl Restore {
     ) -> anyhow::Result<Self> {
         let vacancy = Vacancy::claim(path)?;
         let (mut unpacker, manifest) = Unpacker::begin(archive)?;
-        let mut databases = BTreeSet::from([path.join("db")]);
         for member in &manifest.files {
             let to = path.join(&member.path);
             let cannot_write = || format!("cannot write {}", to.display());
             let mut file = create(&to).with_context(cannot_write)?;
             unpacker.next(member, &mut file)?;
             file.sync_all().with_context(cannot_write)?;
-            databases.extend(to.parent().map(Path::to_owned));
         }
         unpacker.finish()?;
-        for database in &databases {
-            let checked = Database::open_checkpoint(database, CACHE_BYTES)
-                .and_then(|database| database.read_everything(stop));
-            checked.context("the archive is whole, but the store in it is damaged")?;
-            ensure!(!stop.is_cancelled(), "it was interrupted");
-        }
+        super::verify(path, &manifest, &Alarm::default(), stop).map_err(|error| match error {
+            Error::Damaged(_) => {
+                anyhow!("the archive is whole, but the store in it is damaged; use an earlier one")
+            }
+            other => anyhow!(other.detail()),
+        })?;
 
         let folder = vacancy.folder()?;
         let db = Database::open(&folder.database(), CACHE_BYTES)?;
@@ -64,7 +62,7 @@ impl Restore {
             "the store in the archive is not the one that its manifest describes"
         );
         let random = getrandom::u64().map_err(|error| anyhow!("no randomness: {error}"))?;
-        store.fork(random)?;
+        store.fork(store.head(), random)?;
         Ok(Self { manifest, store, vacancy })
     }
 

@@ -1,23 +1,16 @@
-//! Checkpoints: copies of the database that share its files.
+//! Checkpoints, which are copies of the database that share its files, and the check of those files.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rocksdb::checkpoint::Checkpoint;
-use rocksdb::{DB, ReadOptions};
+use rocksdb::{DB, DBRawIterator, ReadOptions};
 use tokio_util::sync::CancellationToken;
 
 use super::{Database, Family};
 use crate::store::options;
 
 impl Database {
-    /// Opens a checkpoint, for reading.
-    pub fn open_checkpoint(path: &Path, cache_bytes: usize) -> Result<Self, rocksdb::Error> {
-        Self::open_with(cache_bytes, |options, families| {
-            options.set_max_open_files(64);
-            DB::open_cf_descriptors_read_only(options, path, families, false)
-        })
-    }
-
     /// Makes a consistent copy, out of hard links. It may hold writes that are not yet synced.
     pub fn link_into(&self, path: &Path) -> Result<(), rocksdb::Error> {
         Checkpoint::new(&*self.db)?.create_checkpoint(path)
@@ -26,8 +19,7 @@ impl Database {
     /// As [`Self::link_into`], but only the `kept` families hold anything.
     pub fn checkpoint(&self, path: &Path, kept: &[Family]) -> Result<(), rocksdb::Error> {
         self.link_into(path)?;
-        let mut options = options::anonymous()?;
-        options.set_disable_auto_compactions(true);
+        let mut options = options::plain()?;
         options.set_max_open_files(64);
         let families = Family::ALL.map(|family| (family.name(), options.clone()));
         let mut copy = DB::open_cf_with_opts(&options, path, families)?;
@@ -47,16 +39,56 @@ impl Database {
 
     /// Has RocksDB compare every block of records with its checksum, unless `stop` comes first.
     pub fn read_everything(&self, stop: &CancellationToken) -> Result<(), rocksdb::Error> {
-        Family::ALL.into_iter().try_for_each(|family| {
-            let mut options = ReadOptions::default();
-            options.set_verify_checksums(true);
-            options.fill_cache(false);
-            let mut records = self.db.raw_iterator_cf_opt(self.handle(family), options);
-            records.seek_to_first();
-            while records.valid() && !stop.is_cancelled() {
-                records.next();
+        for family in Family::ALL {
+            let mut from = Some(Vec::new());
+            while let Some(key) = from.filter(|_| !stop.is_cancelled()) {
+                from = self.verify(family, &key, 16 << 20)?;
             }
-            records.status()
-        })
+        }
+        Ok(())
+    }
+
+    /// Reads about `bytes` of a family from the key `from` on. Gives the next key, unless it is done.
+    pub fn verify(
+        &self,
+        family: Family,
+        from: &[u8],
+        bytes: usize,
+    ) -> Result<Option<Vec<u8>>, rocksdb::Error> {
+        let (mut records, mut read) = (self.every_record(family), 0);
+        records.seek(from);
+        while let Some((key, value)) = records.item() {
+            if read >= bytes {
+                return Ok(Some(key.to_vec()));
+            }
+            read += key.len() + value.len();
+            records.next();
+        }
+        records.status().map(|()| None)
+    }
+
+    /// The last key of each of a family's files, in order.
+    pub fn file_ends(&self, family: Family) -> crate::store::Result<BTreeSet<Vec<u8>>> {
+        let files = self.db.live_files().map_err(|error| self.read_error(error))?;
+        let own = files.into_iter().filter(|file| file.column_family_name == family.name());
+        Ok(own.filter_map(|file| file.end_key).collect())
+    }
+
+    #[cfg(test)]
+    pub fn flush_one(&self, family: Family) {
+        self.db.flush_cf(self.handle(family)).unwrap();
+    }
+
+    #[cfg(test)]
+    pub fn file_of(&self, family: Family) -> String {
+        let mut files = self.db.live_files().unwrap().into_iter();
+        files.find(|file| file.column_family_name == family.name()).unwrap().name.replace('/', "")
+    }
+
+    /// A family's records, read past the cache. It has yet to seek.
+    pub fn every_record(&self, family: Family) -> DBRawIterator<'_> {
+        let mut options = ReadOptions::default();
+        options.fill_cache(false);
+        self.db.raw_iterator_cf_opt(self.handle(family), options)
     }
 }

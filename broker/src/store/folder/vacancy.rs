@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
-use super::{Folder, RESTORING, cannot_use};
+use super::{Folder, RESTORING, SYNCED, cannot_use, ignore_absence};
 
 /// All that a restore writes, besides its lock and its mark.
-const CONTENTS: [&str; 4] = ["FORMAT", "FORMAT.new", "db", "snapshots"];
+const CONTENTS: [&str; 6] = ["FORMAT", "FORMAT.new", SYNCED, "SYNCED.new", "db", "snapshots"];
 
 /// Dropped before it is filled, it takes away all that it has made.
 pub struct Vacancy {
@@ -40,7 +40,8 @@ impl Vacancy {
 
     /// The folder, under the same lock.
     pub fn folder(&self) -> io::Result<Folder> {
-        Ok(Folder { path: self.folder.path.clone(), lock: self.folder.lock.try_clone()? })
+        let Folder { path, lock, .. } = &self.folder;
+        Ok(Folder { path: path.clone(), lock: lock.try_clone()?, format: None })
     }
 
     /// Makes what was written durable, private, and a store that a broker opens.
@@ -113,8 +114,4 @@ fn seal(path: &Path) -> io::Result<()> {
 
 fn sync(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
-}
-
-fn ignore_absence(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }

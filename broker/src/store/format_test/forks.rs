@@ -25,7 +25,8 @@ fn forks_are_written_as_format_2_even_with_the_wall_clock_behind() {
     drop(store);
     // The first draw gives the store's own id, which must not be used again.
     for random in [ID, u64::MAX] {
-        open(folder, &clocks).fork(random).unwrap();
+        let mut store = open(folder, &clocks);
+        store.fork(store.head(), random).unwrap();
     }
     let expected = concat!(
         "default %01 %011234605616436508552\n",

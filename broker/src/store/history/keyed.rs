@@ -3,7 +3,6 @@
 use erstwhile_schemas::Time;
 
 use super::{Closed, END_OF_TIME, History, Series, Version, VersionKey, just_after};
-use crate::store::database::read_error;
 use crate::store::keys::Key;
 use crate::store::{Error, Result, RowId, RowRecord, Store};
 
@@ -44,7 +43,7 @@ impl Store {
             }
             records.prev();
         }
-        Ok(records.status().map_err(read_error)?)
+        Ok(records.status().map_err(|error| self.db.read_error(error))?)
     }
 
     /// The first version that [`Self::visit_versions`] would give.

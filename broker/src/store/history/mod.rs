@@ -3,8 +3,8 @@
 //! - A current row carries its own [`Stamp`], so a write reads no history. The `history` family holds
 //!   only the versions that have ended, each written in the batch of the change that ended it.
 //! - Which versions a time up to [`History::complete_through`] finds never changes.
-//! - [`History::retained_from`] never moves back, and nothing that an open [`History`] can reach is
-//!   pruned.
+//! - [`History::retained_from`] moves back only if a clock on trial proves wrong, and nothing that an
+//!   open [`History`] can reach is pruned.
 
 mod export;
 mod generations;
@@ -85,7 +85,9 @@ impl Store {
             return Err(sourced::still_copying(&table));
         }
         let complete_through = reached.max(tracking.floor);
-        let retained_from = tracking.retained_from(&table, complete_through);
+        let present =
+            table.time_source().map_or_else(|| self.expired_through(reached), |_| reached);
+        let retained_from = tracking.retained_from(&table, present);
         let mut generations = tracking.generations(&table);
         generations.retain(|it| it.until.is_none_or(|until| until > retained_from));
         Ok(Some(History {

@@ -135,7 +135,7 @@ impl Kept {
         if tracking.copying {
             return (Time::default(), false);
         }
-        let time = store.system_time(table, time);
+        let time = store.system_time(table, time).min(time);
         let cut = tracking.retained_from(table, time).min(leased.unwrap_or(END_OF_TIME));
         let step = table.retain().map_or(0, Span::seconds) / REWRITES_PER_RETAIN;
         let waiting_frees_no_more = cut >= self.last_closed || cut <= tracking.floor;
@@ -149,7 +149,7 @@ impl Store {
     /// Whether there would be history to free if the head's time were brought up to the present.
     pub fn history_awaits_time(&self) -> bool {
         let (pruning, catalog) = (self.pruning.lock(), self.catalog());
-        let (then, now) = (self.head().time, self.clock.now());
+        let (then, now) = (self.head().time.min(self.settled_time()), self.clock.trusted());
         pruning.series.iter().any(|(series, kept)| {
             let [before, after] = [then, now].map(|time| kept.plan(self, &catalog, *series, time));
             after.1 && after.0 > before.0
@@ -163,7 +163,8 @@ impl Store {
         // One whose DDL has yet to sync is not in the catalog either.
         let synced = pruning.series.iter().filter(|(series, _)| series.position <= head.position);
         for (&series, kept) in synced {
-            let (cut, is_due) = kept.plan(self, &catalog, series, head.time);
+            let (cut, is_due) =
+                kept.plan(self, &catalog, series, head.time.min(self.settled_time()));
             self.db.history_cuts.0.lock().insert(series, cut);
             due.extend(is_due.then_some((kept.freed, series, cut)));
         }
@@ -175,7 +176,7 @@ impl Store {
     pub fn free_history(&self) -> Result<()> {
         // Saved only now: a shutdown cuts a rewrite short without a word.
         self.save_freed()?;
-        let (due, started_at) = (self.raise_cuts(), self.clock.now());
+        let (due, started_at) = (self.raise_cuts(), self.clock.trusted());
         if due.is_empty() || started_at < self.pruning.lock().rests_until {
             return Ok(());
         }
@@ -185,7 +186,7 @@ impl Store {
                 _ => self.rewrite(series, cut),
             }
         }
-        let now = self.clock.now().unix_micros();
+        let now = self.clock.trusted().unix_micros();
         let rest = (now - started_at.unix_micros()) * REST_PER_REWRITE;
         self.pruning.lock().rests_until = Time::from_unix_micros(now + rest);
         Ok(())

@@ -30,6 +30,12 @@ pub struct IndexedRow {
     pub deleted_at: Option<Time>,
 }
 
+pub(super) fn encode(deleted_at: Option<Time>, key: &[u8], out: &mut Vec<u8>) {
+    out.extend([VERSION, if deleted_at.is_some() { DELETED } else { 0 }]);
+    deleted_at.into_iter().for_each(|time| out.put_time(time));
+    out.extend_from_slice(key);
+}
+
 /// An entry's time of deletion and key.
 pub(super) fn decode(value: &[u8]) -> Option<(Option<Time>, &[u8])> {
     let mut from = Decoder::versioned(value)?;
@@ -46,9 +52,7 @@ fn undiscovered(value: &[u8]) -> Result<KeyRange> {
 impl Batch<'_> {
     pub fn index_row(&mut self, series: Series, id: RowId, key: &[u8], deleted_at: Option<Time>) {
         self.scratch.clear();
-        self.scratch.extend([VERSION, if deleted_at.is_some() { DELETED } else { 0 }]);
-        deleted_at.into_iter().for_each(|time| self.scratch.put_time(time));
-        self.scratch.extend_from_slice(key);
+        encode(deleted_at, key, &mut self.scratch);
         self.store.db.put(&mut self.writes, Key::RowId(series, id), &self.scratch);
     }
 

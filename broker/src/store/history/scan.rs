@@ -7,7 +7,6 @@ use erstwhile_schemas::Time;
 use rocksdb::DBRawIterator;
 
 use super::{Closed, END_OF_TIME, History, Series, just_after};
-use crate::store::database::read_error;
 use crate::store::keys::Key;
 use crate::store::{Error, Result, RowRecord, Store};
 
@@ -89,7 +88,7 @@ impl Store {
         };
         let mut key = Vec::new();
         loop {
-            rows.status().and(closed.status()).map_err(read_error)?;
+            rows.status().and(closed.status()).map_err(|error| self.db.read_error(error))?;
             let row = rows.item().map(|(key, value)| (Key::row_of(key), value));
             let version = match closed.item() {
                 Some((key, value)) => Some((Series::split_version_key(key)?, value)),

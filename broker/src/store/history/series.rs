@@ -124,7 +124,7 @@ impl Batch<'_> {
         table.tracking = match earlier.and_then(|earlier| Some((earlier, earlier.tracking?))) {
             Some((earlier, tracking)) if is_wanted => {
                 self.note_schema(earlier, table, tracking, time)?;
-                let time = store.system_time(earlier, time);
+                let time = store.system_time(earlier, time).min(store.clock.trusted());
                 let discovered_until = table.tracking.unwrap_or(tracking).discovered_until;
                 Some(Tracking {
                     floor: tracking.retained_from(earlier, time),

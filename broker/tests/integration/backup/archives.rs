@@ -87,7 +87,7 @@ async fn an_archive_passes_through_pipes_into_an_empty_folder_and_all_stays_priv
     let mut restore = spawn(broker.url(), &["restore", "-", "--data-dir", text(&folder)]);
     restore.0.stdin.as_mut().unwrap().write_all(&archive).unwrap();
     assert!(restore.end().await.ok().contains("through position 2"));
-    assert_eq!(names(&folder), ["FORMAT", "LOCK", "db", "lost+found"]);
+    assert_eq!(names(&folder), ["FORMAT", "LOCK", "SYNCED", "db", "lost+found"]);
     assert_private(&folder.join("db"));
     broker.restart().await.unwrap();
     assert_eq!(rows(&broker, "SELECT v FROM t").await, json!([{"v": "a"}]));
@@ -152,6 +152,7 @@ async fn a_cut_or_damaged_archive_is_refused_by_name_and_leaves_no_folder() {
     let (at, new) = (memchr::memmem::find(&whole, sum(&whole).as_bytes()).unwrap(), sum(&changed));
     changed[at..at + new.len()].copy_from_slice(new.as_bytes());
     fs::write(&path, changed).unwrap();
+    run(&broker, &check).await.fails_in_one_line("the store in it is damaged");
     run(&broker, &restore).await.fails_in_one_line("the store in it is damaged");
     assert_eq!(names(archive.folder.path()), ["backup.tar"]);
 }
