@@ -1,5 +1,5 @@
-//! The command line. Every command but `serve`, `demo` and `restore` reaches the broker through the
-//! SDK alone.
+//! The command line. Every command but `serve`, `demo`, `restore` and `repair` reaches the broker
+//! through the SDK alone.
 
 mod archive;
 mod backup;
@@ -12,6 +12,7 @@ mod history;
 mod import;
 mod kafka_flags;
 mod output;
+mod repair;
 mod restore;
 mod restored;
 mod serve;
@@ -73,6 +74,8 @@ enum Command {
     Backup(backup::Args),
     /// Make a data folder from a backup, or check one
     Restore(restore::Args),
+    /// Save what can be saved of a damaged data folder, or mend the times of a wrong clock
+    Repair(repair::Args),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(erstwhile completions bash)")]
     Completions {
@@ -114,6 +117,7 @@ fn execute(command: Command) -> anyhow::Result<()> {
             Command::Verify(args) => verify::run(args).await,
             Command::Backup(args) => backup::run(args).await,
             Command::Restore(args) => restore::run(args),
+            Command::Repair(args) => repair::run(args),
             Command::Completions { shell } => completions(shell),
         }
     });

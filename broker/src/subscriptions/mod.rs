@@ -10,6 +10,7 @@ mod images;
 mod interest;
 #[cfg(test)]
 mod migration_tests;
+mod repaired;
 mod restored;
 mod settings;
 mod status;
@@ -26,6 +27,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub use self::direct::Attachment;
 use self::interest::Interest;
+pub use self::repaired::stop_after_repair;
 pub use self::restored::stop_after_restore;
 pub use self::settings::{check_name, check_topic_name, topic_of};
 pub use self::status::{BEFORE_STATES, EventCounts};

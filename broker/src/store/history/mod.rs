@@ -6,6 +6,7 @@
 //! - [`History::retained_from`] moves back only if a clock on trial proves wrong, and nothing that an
 //!   open [`History`] can reach is pruned.
 
+mod amend;
 mod export;
 mod generations;
 mod keyed;
@@ -22,6 +23,7 @@ use std::sync::Arc;
 
 use erstwhile_schemas::Time;
 
+pub(super) use self::amend::Redate;
 pub use self::export::Export;
 pub use self::generations::{Generation, SchemaChange, VersionKey};
 use self::prune::Lease;

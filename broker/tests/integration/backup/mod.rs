@@ -3,6 +3,7 @@
 mod archives;
 mod copies;
 mod cursors;
+mod damage;
 mod kafka;
 mod releases;
 mod sources;
