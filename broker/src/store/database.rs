@@ -100,6 +100,7 @@ pub struct Database {
     /// The head of the batches that have been written, for the witness.
     pub position: AtomicU64,
     witness: Option<Witness>,
+    home: u64,
     pub alarm: Alarm,
     /// The latest trusted time that is on disk, in microseconds.
     pub settled_time: Horizon,

@@ -1,4 +1,4 @@
-//! Epochs: the runs of history between restores or repairs.
+//! Epochs: the runs of history between restores, repairs and copies of the folder.
 //!
 //! - The first is the store's id. Each restore begins another, after the last position of its backup.
 //! - A position belongs for good to the epoch that wrote it. So two restores of one backup give the
@@ -77,6 +77,10 @@ impl Epochs {
     }
 }
 
+pub(super) fn random() -> anyhow::Result<u64> {
+    getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))
+}
+
 impl Store {
     /// Random, and the same in every restore of the store.
     pub fn id(&self) -> u64 {
@@ -90,6 +94,20 @@ impl Store {
 
     pub fn epochs(&self) -> &Epochs {
         &self.epochs
+    }
+
+    /// A copy of a folder may be older than what its readers have had. If it is not, a fork at its
+    /// head costs them nothing.
+    pub(super) fn fork_if_copied(&mut self) -> anyhow::Result<()> {
+        let (was, home) = (self.db.home(), self.folder.home()?);
+        if was != 0 && was != home {
+            self.fork(self.head(), random()?)?;
+            tracing::info!("the data folder has been copied or moved, so it begins a new epoch");
+        }
+        if was != home {
+            self.db.move_to(home)?;
+        }
+        Ok(())
     }
 
     /// Begins an epoch after `kept`, up to which readers can rely on what they have had.

@@ -4,7 +4,7 @@ mod vacancy;
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -93,6 +93,12 @@ impl Folder {
             Some(synced) => Witness::open(&self.witness_file(), synced),
             None => Witness::create(&self.witness_file(), Synced::default()),
         }
+    }
+
+    /// A number that no copy of the folder has: when its `FORMAT` file was put there.
+    pub fn home(&self) -> io::Result<u64> {
+        let file = fs::metadata(self.path.join("FORMAT"))?;
+        Ok((file.ctime() * 1_000_000_000 + file.ctime_nsec()).cast_unsigned())
     }
 
     pub fn witness_file(&self) -> PathBuf {

@@ -138,7 +138,10 @@ impl Store {
         folder.accept().with_context(cannot_open)?;
         let db =
             Database::open(&folder.database(), caches.database_bytes).with_context(cannot_open)?;
-        Self::load(db, folder, caches.tail_bytes, time).with_context(cannot_open)
+        let mut store =
+            Self::load(db, folder, caches.tail_bytes, time).with_context(cannot_open)?;
+        store.fork_if_copied().with_context(cannot_open)?;
+        Ok(store)
     }
 
     fn load(
@@ -153,8 +156,7 @@ impl Store {
         let id = match db.get_json(Key::StoreId)? {
             Some(id) => id,
             None => {
-                let id =
-                    getrandom::u64().map_err(|error| anyhow::anyhow!("no randomness: {error}"))?;
+                let id = epochs::random()?;
                 db.save_json(Key::StoreId, &id)?;
                 id
             }

@@ -20,6 +20,8 @@ pub struct Synced {
     pub position: u64,
     /// The broker has stopped, and left nothing that only the write-ahead log has.
     pub is_flushed: bool,
+    /// Tells the folder from a copy of it. It is 0 until a broker has started there.
+    pub home: u64,
 }
 
 impl Synced {
@@ -32,15 +34,16 @@ impl Synced {
         let parse = || {
             let mut numbers = str::from_utf8(&bytes).ok()?.split(' ').map(str::parse::<u64>);
             let mut next = || numbers.next()?.ok();
-            Some(Self { batches: next()?, position: next()?, is_flushed: next()? == 1 })
+            let (batches, position) = (next()?, next()?);
+            Some(Self { batches, position, is_flushed: next()? == 1, home: next()? })
         };
         Ok(parse().filter(|synced| synced.line().as_bytes() == bytes))
     }
 
     /// Always of one length, and within one sector, so it is overwritten whole.
     fn line(self) -> String {
-        let Self { batches, position, is_flushed } = self;
-        let fields = format!("{batches:020} {position:020} {}", u8::from(is_flushed));
+        let Self { batches, position, is_flushed, home } = self;
+        let fields = format!("{batches:020} {position:020} {} {home:020}", u8::from(is_flushed));
         format!("{fields} {:08x}\n", crc32fast::hash(fields.as_bytes()))
     }
 }
@@ -69,6 +72,10 @@ impl Witness {
         Ok(Self { file: OpenOptions::new().write(true).open(path)?, said: Mutex::new([synced; 2]) })
     }
 
+    pub fn home(&self) -> u64 {
+        self.said.lock()[0].home
+    }
+
     pub fn record(&self, synced: Synced) -> io::Result<()> {
         let mut said = self.said.lock();
         if said[0] != synced {
@@ -95,11 +102,16 @@ mod tests {
     #[test]
     fn the_line_is_that_of_format_2_and_no_altered_one_is_read() {
         let folder = tempfile::tempdir().unwrap();
-        let (path, synced) =
-            (folder.path().join("SYNCED"), Synced { batches: 7, position: 12, is_flushed: true });
+        let (path, synced) = (
+            folder.path().join("SYNCED"),
+            Synced { batches: 7, position: 12, is_flushed: true, home: 3 },
+        );
         Witness::create(&path, Synced::default()).unwrap().record(synced).unwrap();
         let line = fs::read_to_string(&path).unwrap();
-        assert_eq!(line, "00000000000000000007 00000000000000000012 1 cede7678\n");
+        assert_eq!(
+            line,
+            "00000000000000000007 00000000000000000012 1 00000000000000000003 9fa64095\n"
+        );
         assert_eq!(Synced::read(&path).unwrap(), Some(synced));
         fs::write(&path, line.replace("07 ", "06 ")).unwrap();
         assert_eq!(Synced::read(&path).unwrap(), None);

@@ -18,7 +18,7 @@ use crate::clock::TimeSource;
 use crate::store::damage::Alarm;
 use crate::store::database::Database;
 use crate::store::folder::{Vacancy, create_private};
-use crate::store::{Error, Store};
+use crate::store::{Error, Store, epochs};
 
 /// A store that is checked and has its new epoch, in a folder that no broker will open yet.
 pub struct Restore {
@@ -61,7 +61,7 @@ impl Restore {
                 && store.head().position == manifest.position,
             "the store in the archive is not the one that its manifest describes"
         );
-        let random = getrandom::u64().map_err(|error| anyhow!("no randomness: {error}"))?;
+        let random = epochs::random()?;
         store.fork(store.head(), random)?;
         Ok(Self { manifest, store, vacancy })
     }

@@ -105,6 +105,7 @@ impl Database {
             batches: batches.unwrap_or(0_u64).into(),
             position: 0.into(),
             witness: None,
+            home: 0,
             alarm: Alarm::default(),
             db,
             settled_time,

@@ -11,7 +11,18 @@ use crate::store::witness::{Synced, Witness};
 impl Database {
     /// Call it on a database that has just been opened, all of which is on disk.
     pub fn report_to(&mut self, witness: Witness, position: u64) -> Result<()> {
+        let home = witness.home();
         (self.witness, self.position) = (Some(witness), position.into());
+        self.move_to(home)
+    }
+
+    /// The folder that a broker last started in. See [`Synced::home`].
+    pub fn home(&self) -> u64 {
+        self.home
+    }
+
+    pub fn move_to(&mut self, home: u64) -> Result<()> {
+        self.home = home;
         self.tell_witness(|witness| witness.record(self.written()).and_then(|()| witness.sync()))
     }
 
@@ -32,7 +43,7 @@ impl Database {
 
     pub(super) fn written(&self) -> Synced {
         let position = self.position.load(Ordering::Acquire);
-        Synced { batches: self.batches(), position, is_flushed: false }
+        Synced { batches: self.batches(), position, is_flushed: false, home: self.home }
     }
 
     pub(super) fn tell_witness(

@@ -15,7 +15,7 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use erstwhile_schemas::Time;
 use rocksdb::WriteBatch;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -27,7 +27,7 @@ use super::database::Database;
 use super::folder::{Folder, create_private};
 use super::keys::Key;
 use super::witness::{Synced, Witness};
-use super::{Mark, Store, inspection, snapshots};
+use super::{Mark, Store, epochs, inspection, snapshots};
 use crate::clock::TimeSource;
 
 const CACHE_BYTES: usize = 64 << 20;
@@ -124,7 +124,7 @@ impl Repair {
         if divergence == Divergence::Anywhere || !has_staged {
             losses.extend(store.resync_sources()?);
         }
-        let random = getrandom::u64().map_err(|error| anyhow!("no randomness: {error}"))?;
+        let random = epochs::random()?;
         let kept = if divergence == Divergence::Anywhere { Mark::default() } else { store.head() };
         store.fork(kept, random)?;
         Ok(Some(Self { store, damage, backdated_from, losses, divergence, scratch, folder }))
@@ -146,7 +146,7 @@ impl Repair {
             fs::rename(new.as_path(), aside.join("db"))?;
             renameat_with(CWD, aside.join("db"), CWD, folder.database(), RenameFlags::EXCHANGE)?;
             File::open(&aside)?.sync_all()?;
-            Witness::create(&folder.witness_file(), Synced { position: head, ..synced })?;
+            Witness::create(&folder.witness_file(), Synced { position: head, home: 0, ..synced })?;
             folder.accept()
         };
         exchange().context("cannot put the new store in place; run the repair again")?;

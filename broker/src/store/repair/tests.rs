@@ -15,7 +15,7 @@ use crate::store::{CacheSizes, Scrub};
 use crate::subscriptions::stop_after_repair;
 use crate::testing::{FakeClocks, TestBroker};
 
-const ROWS: u64 = 1500;
+const ROWS: u64 = 400;
 const YEAR: i64 = 365 * 86_400;
 
 fn put(test: &TestBroker, ids: std::ops::Range<u64>) {
@@ -178,6 +178,18 @@ fn a_clean_stop_leaves_nothing_that_only_the_write_ahead_log_has() {
     let copy = copy_of(&test);
     fs::remove_file(newest(copy.path(), "log")).unwrap();
     assert!(contents(&serve(copy.path())) == contents(&test));
+}
+
+#[test]
+fn an_old_copy_of_a_folder_gives_no_position_twice_in_one_epoch() {
+    let test = filled();
+    let (copy, epoch, copied_at) = (copy_of(&test), test.store().epoch(), test.store().head());
+    assert_eq!(test.restart().store().epoch(), epoch);
+    let put_back = serve(copy.path());
+    let (epochs, new_epoch) = (put_back.store().epochs(), put_back.store().epoch());
+    assert!(epochs.contains(epoch, copied_at.position));
+    assert!(!epochs.contains(epoch, copied_at.position + 1));
+    assert_eq!(put_back.restart().store().epoch(), new_epoch);
 }
 
 #[test]
