@@ -130,7 +130,7 @@ impl Default for HttpConfig {
 pub struct KafkaConfig {
     /// `HOST:PORT,…`. Without it, subscriptions are only read straight from the broker.
     pub brokers: Option<String>,
-    /// For the topics that the broker creates; the cluster's default if left out.
+    /// For the topics that the broker creates; three, or as many as there are nodes, if left out.
     pub replication_factor: Option<u16>,
     pub progress_topic: String,
     /// Passed to librdkafka.

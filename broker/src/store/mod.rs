@@ -87,7 +87,9 @@ use self::sourced::SourceStates;
 pub use self::sourced::{HistoryMode, Owner, SourceId, SourceState};
 pub use self::sources::{ResumeRequest, SourceRecord};
 pub use self::staging::Spool;
-pub use self::subscriptions::{KafkaRecord, KeySpellings, SchemaVersions, SubscriptionRecord};
+pub use self::subscriptions::{
+    KafkaRecord, KeySpellings, Landmark, SchemaVersions, SubscriptionRecord,
+};
 pub use self::unread::{FirstUnread, UnreadImages};
 pub use self::view::RowView;
 use crate::clock::{Clock, TimeSource};

@@ -97,6 +97,9 @@ pub struct KafkaRecord {
     pub tombstones: bool,
     /// Each topic's partition count at first publish, over which its keys are placed for good.
     pub placements: BTreeMap<String, u32>,
+    /// What each topic that it has used since the last seek is known by.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub landmarks: BTreeMap<String, Landmark>,
     /// For each table, how its keys have been published: one entry for each key that it has had.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub key_spellings: BTreeMap<TableId, Vec<KeySpellings>>,
@@ -105,6 +108,19 @@ pub struct KafkaRecord {
     pub published: Option<u64>,
     /// The generation came from a seek, so it may replace another store's progress.
     pub takes_over: bool,
+}
+
+/// What one partition of a topic has held, which a new topic of that name does not match.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Landmark {
+    pub partition: i32,
+    /// The partition has reached this offset. It is 0 while the topic is empty.
+    pub end: i64,
+    /// No record before this offset is stamped at `time_ms` or later.
+    pub offset: i64,
+    pub time_ms: i64,
+    /// The topic has been found to be another.
+    pub is_gone: bool,
 }
 
 /// The schema versions in which a table's key has been published.

@@ -54,6 +54,7 @@ pub fn kafka_record(wanted: &KafkaSettings) -> Result<KafkaRecord> {
         delivery: wanted.delivery,
         tombstones: wanted.tombstones,
         placements: BTreeMap::new(),
+        landmarks: BTreeMap::new(),
         key_spellings: BTreeMap::new(),
         published: None,
         takes_over: false,

@@ -189,6 +189,7 @@ impl Subscription {
             super::begin(record, generation, at);
             if let Some(kafka) = &mut record.kafka {
                 (kafka.published, kafka.takes_over) = (None, true);
+                kafka.landmarks.clear();
             }
             Ok(())
         })?;

@@ -66,7 +66,8 @@ pub struct Topics {
 }
 
 impl Topics {
-    pub(crate) fn new(bootstrap_servers: &str) -> Self {
+    /// Those of the cluster at this address.
+    pub fn new(bootstrap_servers: &str) -> Self {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", bootstrap_servers).set("log_level", "0");
         Self { config }

@@ -10,6 +10,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
 use super::Halt;
+use super::setbacks::Setback;
 use crate::config::{Config, Secret};
 use crate::subscriptions::check_topic_name;
 
@@ -121,7 +122,41 @@ impl Cluster {
 
     /// A failure to `act`, which is worth another try.
     pub fn retry(&self, act: &str, cause: impl std::fmt::Display) -> Halt {
-        Halt::Retry(format!("cannot {act} in Kafka at {}: {cause}", self.brokers))
+        Halt::Retry(self.describe(act, cause))
+    }
+
+    /// As [`Self::retry`], with the setback that Kafka's `code` stands for.
+    pub fn halt(
+        &self,
+        act: &str,
+        code: Option<RDKafkaErrorCode>,
+        cause: impl std::fmt::Display,
+    ) -> Halt {
+        use RDKafkaErrorCode as Code;
+        let setback = match code {
+            Some(Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch) => {
+                Setback::Fenced
+            }
+            Some(
+                Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed,
+            ) => Setback::Denied,
+            Some(Code::InvalidTimestamp) => {
+                let cause = format!(
+                    "{cause}; if this lasts, set this machine's clock, or allow the broker to read \
+                     Kafka's through the topic {}",
+                    self.progress_topic
+                );
+                return Halt::Setback(Setback::Misdated, self.describe(act, cause));
+            }
+            _ => return self.retry(act, cause),
+        };
+        Halt::Setback(setback, self.describe(act, cause))
+    }
+
+    pub fn describe(&self, act: &str, cause: impl std::fmt::Display) -> String {
+        format!("cannot {act} in Kafka at {}: {cause}", self.brokers)
     }
 }
 

@@ -4,16 +4,24 @@
 //! stuck holds up neither writers nor other subscriptions.
 
 mod audit;
+mod claim;
 mod client;
+mod deliveries;
+mod landmarks;
 mod murmur2;
+mod offsets;
 mod pacing;
 mod probe;
 mod producer;
 mod progress;
+mod progress_reader;
 mod publisher;
 mod session;
+mod setbacks;
 mod spellings;
+mod stamps;
 mod stand_in;
+mod task;
 mod topics;
 
 use std::collections::HashMap;
@@ -28,6 +36,7 @@ use tokio_util::task::TaskTracker;
 pub use self::audit::Auditor;
 use self::client::Cluster;
 use self::publisher::Publisher;
+use self::setbacks::Setback;
 pub use self::stand_in::StandIn;
 use crate::config::Config;
 use crate::store::Store;
@@ -37,8 +46,8 @@ use crate::subscriptions::Subscription;
 enum Halt {
     /// It may pass by itself: connect anew and reread the progress.
     Retry(String),
-    /// Another producer may have taken over.
-    Fenced(String),
+    /// Likewise, but the next session should heed the cause.
+    Setback(Setback, String),
     /// It needs an operator.
     Fail(Problem),
 }

@@ -2,20 +2,24 @@
 //!
 //! After any error it is dropped. A commit that timed out may have succeeded, so only the progress
 //! topic can say where to go on from.
+//!
+//! Without transactions, a partition never has two batches on their way. Kafka could refuse the
+//! first and take the second, and a consumer that drops repeats by position would then drop the
+//! first when it is sent again. `enable.gapless.guarantee` is not enough: Kafka checks no sequence
+//! for a producer that is new to a partition, or that it has forgotten.
 
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
-use rdkafka::ClientContext;
-use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
-use rdkafka::producer::{
-    BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer,
-};
+use rdkafka::message::Headers;
+use rdkafka::producer::{BaseRecord, Producer as _, ThreadedProducer};
 
 use super::Halt;
-use super::client::{CALL_WAIT, Cluster, Listener};
+use super::client::{CALL_WAIT, Cluster};
+use super::deliveries::{Deliveries, Run};
 use super::pacing::Pacing;
+use super::setbacks::{Setback, Setbacks};
 
 /// Kafka's default limit for a topic is just above this.
 pub const MAX_BATCH_BYTES: usize = 1_000_000;
@@ -23,48 +27,84 @@ pub const MAX_BATCH_BYTES: usize = 1_000_000;
 /// So few records are delivered in the time of one.
 const FEW_RECORDS: i32 = 200;
 
+/// librdkafka's default for `transaction.timeout.ms`, and the least that it takes.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(60);
+const SHORTEST_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// No less than a request adds to its batch, a batch to a record, and a record to a header.
+const REQUEST_BYTES: usize = 1024;
+const RECORD_BYTES: usize = 64;
+const HEADER_BYTES: usize = 10;
+
 pub type Record<'a> = BaseRecord<'a, [u8], [u8]>;
 
 pub struct Producer<'a> {
     cluster: &'a Cluster,
     inner: ThreadedProducer<Deliveries>,
-    transactional: bool,
-    in_transaction: bool,
+    /// Kafka aborts a transaction after this long. It is `None` if there are no transactions.
+    timeout: Option<Duration>,
+    /// When the open transaction began.
+    began_at: Option<Instant>,
+    stall_wait: Duration,
+    batch_bytes: usize,
+    /// Since the last flush, if there are no transactions.
+    queued_bytes: usize,
     pacing: Pacing,
 }
 
 impl<'a> Producer<'a> {
-    /// With a transactional id, this fences the id's earlier producer and settles its last
-    /// transaction.
+    /// With the key of a progress record it is transactional: it fences that key's earlier
+    /// producer, and settles its last transaction.
     pub fn connect(
         cluster: &'a Cluster,
-        transactional_id: Option<&str>,
+        progress_key: Option<&str>,
         batch_bytes: usize,
+        setbacks: Setbacks,
     ) -> Result<Self, Halt> {
         // Each batch is flushed, so lingering only keeps its records together.
         let mut config = cluster.client_config(&[("linger.ms", "100"), ("retry.backoff.ms", "10")]);
         config
             .set("enable.idempotence", "true")
-            .set("delivery.report.only.error", "true")
             .set("batch.size", batch_bytes.to_string())
             .set("message.max.bytes", "1000000000")
             .set("queue.buffering.max.kbytes", (Self::queue_bytes(cluster) >> 10).to_string());
-        if let Some(id) = transactional_id {
-            config.set("transactional.id", id);
-        }
-        let inner = config.create_with_context(Deliveries::default());
-        let inner = inner.map_err(|error| cluster.retry("make a producer", error))?;
-        let producer = Self {
-            cluster,
-            inner,
-            transactional: transactional_id.is_some(),
-            in_transaction: false,
-            pacing: Pacing::default(),
+        let create = |config: &ClientConfig, timeout| {
+            let inner = config.create_with_context(Deliveries::default());
+            Ok::<_, Halt>(Self {
+                cluster,
+                inner: inner.map_err(|error| cluster.retry("make a producer", error))?,
+                timeout,
+                began_at: None,
+                stall_wait: setbacks.stall_wait(),
+                batch_bytes,
+                queued_bytes: 0,
+                pacing: Pacing::default(),
+            })
         };
-        if producer.transactional {
-            producer.check("start transactions", producer.inner.init_transactions(CALL_WAIT))?;
+        let Some(key) = progress_key else {
+            // Only a flush sends, and it sends each partition's records as one batch.
+            config.remove("queue.buffering.max.ms").remove("delivery.timeout.ms");
+            config.set("linger.ms", "900000").set("message.timeout.ms", "0");
+            return create(config.set("batch.num.messages", "1000000"), None);
+        };
+        config.set("transactional.id", format!("{}.{key}", cluster.progress_topic));
+        let usual = config.get("transaction.timeout.ms").and_then(|ms| ms.parse().ok());
+        let mut timeout =
+            setbacks.transaction_timeout(usual.map_or(USUAL_TIMEOUT, Duration::from_millis));
+        loop {
+            config.set("transaction.timeout.ms", timeout.as_millis().to_string());
+            let producer = create(&config, Some(timeout))?;
+            let outcome = producer.inner.init_transactions(CALL_WAIT);
+            let code = outcome.as_ref().err().and_then(KafkaError::rdkafka_error_code);
+            // Only a client that may describe the cluster could ask for its limit.
+            if code == Some(RDKafkaErrorCode::InvalidTransactionTimeout)
+                && timeout > SHORTEST_TIMEOUT
+            {
+                timeout = SHORTEST_TIMEOUT.max(timeout / 2);
+                continue;
+            }
+            return producer.check("start transactions", outcome).map(|()| producer);
         }
-        Ok(producer)
     }
 
     /// No record can be larger than this, whatever its topic allows.
@@ -74,9 +114,16 @@ impl<'a> Producer<'a> {
 
     /// Queues a record, in the open transaction or a new one.
     pub fn send(&mut self, record: Record<'_>) -> Result<(), Halt> {
-        if self.transactional && !self.in_transaction {
+        if self.timeout.is_none() {
+            let bytes = bytes_in_batch(&record);
+            if self.queued_bytes > 0 && self.queued_bytes + bytes + REQUEST_BYTES > self.batch_bytes
+            {
+                self.flush()?;
+            }
+            self.queued_bytes += bytes;
+        } else if self.began_at.is_none() {
             self.check("begin a transaction", self.inner.begin_transaction())?;
-            self.in_transaction = true;
+            self.began_at = Some(Instant::now());
         }
         let outcome = match self.inner.send(record) {
             Err((KafkaError::MessageProduction(RDKafkaErrorCode::QueueFull), record)) => {
@@ -88,13 +135,20 @@ impl<'a> Producer<'a> {
         self.check("publish", outcome.map_err(|(error, _)| error))
     }
 
-    /// Returns once Kafka has everything that was sent.
-    pub fn commit(&mut self) -> Result<(), Halt> {
+    /// Returns once Kafka has everything that was sent. `approve` is first shown where it landed.
+    pub fn commit(
+        &mut self,
+        approve: impl FnOnce(Vec<Run>) -> Result<(), Halt>,
+    ) -> Result<(), Halt> {
         let (started, few) = (Instant::now(), self.inner.in_flight_count() <= FEW_RECORDS);
         self.flush()?;
-        if std::mem::take(&mut self.in_transaction) {
-            let delivery = few.then(|| started.elapsed());
-            self.check("commit a transaction", self.inner.commit_transaction(CALL_WAIT))?;
+        let delivery = few.then(|| started.elapsed());
+        approve(self.inner.context().take())?;
+        if self.began_at.is_some() {
+            let outcome =
+                self.check("commit a transaction", self.inner.commit_transaction(self.stall_wait));
+            self.began_at = None;
+            outcome?;
             self.pacing.committed(delivery);
         }
         Ok(())
@@ -106,8 +160,9 @@ impl<'a> Producer<'a> {
     }
 
     pub fn abort(&mut self) -> Result<(), Halt> {
-        if std::mem::take(&mut self.in_transaction) {
+        if self.began_at.is_some() {
             self.flush()?;
+            self.began_at = None;
             self.check("abort a transaction", self.inner.abort_transaction(CALL_WAIT))?;
         }
         Ok(())
@@ -115,9 +170,9 @@ impl<'a> Producer<'a> {
 
     /// Waits while deliveries keep coming. rdkafka's own flush sleeps in steps of 100 ms, which
     /// would be the floor of every commit; librdkafka's wakes with the last delivery.
-    fn flush(&self) -> Result<(), Halt> {
+    pub fn flush(&mut self) -> Result<(), Halt> {
         const STEP: Duration = Duration::from_millis(250);
-        let (mut waiting, mut deadline) = (i32::MAX, Instant::now() + CALL_WAIT);
+        let (mut waiting, mut deadline) = (i32::MAX, Instant::now() + self.stall_wait);
         loop {
             let client = self.inner.client().native_ptr();
             // SAFETY: `self.inner` keeps the client alive, and librdkafka's calls are thread-safe.
@@ -128,67 +183,56 @@ impl<'a> Producer<'a> {
                 return self.check("publish", Err(error.clone()));
             }
             if RDKafkaErrorCode::from(code) == RDKafkaErrorCode::NoError {
+                self.queued_bytes = 0;
                 return Ok(());
             }
             let left = self.inner.in_flight_count();
             if left < waiting {
-                (waiting, deadline) = (left, Instant::now() + CALL_WAIT);
-            } else if Instant::now() >= deadline {
+                (waiting, deadline) = (left, Instant::now() + self.stall_wait);
+            }
+            if Instant::now() >= deadline || self.outlasted().is_some() {
                 return self.check("publish", Err(KafkaError::Flush(code.into())));
             }
         }
     }
 
+    /// The time-out, if the open transaction has passed it.
+    fn outlasted(&self) -> Option<Duration> {
+        self.timeout.filter(|timeout| self.began_at.is_some_and(|at| at.elapsed() >= *timeout))
+    }
+
     fn check(&self, act: &str, outcome: KafkaResult<()>) -> Result<(), Halt> {
         let Err(error) = outcome else { return Ok(()) };
-        let fenced = self.inner.client().fatal_error().is_some()
-            || matches!(
-                error.rdkafka_error_code(),
-                Some(
-                    RDKafkaErrorCode::Fenced
-                        | RDKafkaErrorCode::ProducerFenced
-                        | RDKafkaErrorCode::InvalidProducerEpoch
-                )
+        // Kafka reports that as it does a rival: it fences the producer.
+        if let Some(timeout) = self.outlasted() {
+            let cause = format!(
+                "the transaction took longer than its time-out of {timeout:.0?}; it will be sent \
+                 again with more time, or in parts"
             );
-        match self.cluster.retry(act, self.inner.context().listener.explain(error)) {
-            Halt::Retry(reason) if fenced => Err(Halt::Fenced(reason)),
-            halt => Err(halt),
+            return Err(Halt::Setback(Setback::TimedOut, self.cluster.describe(act, cause)));
         }
+        let cause = self.inner.context().listener.explain(&error);
+        let setback = match self.inner.client().fatal_error() {
+            Some(_) if self.timeout.is_some() => Setback::Fenced,
+            _ if matches!(error, KafkaError::Flush(_)) => Setback::Stalled,
+            _ => return Err(self.cluster.halt(act, error.rdkafka_error_code(), cause)),
+        };
+        Err(Halt::Setback(setback, self.cluster.describe(act, cause)))
     }
+}
+
+fn bytes_in_batch(record: &Record<'_>) -> usize {
+    let length = |bytes: Option<&[u8]>| bytes.map_or(0, <[u8]>::len);
+    let headers = record.headers.iter().flat_map(Headers::iter);
+    let headers = headers.map(|header| header.key.len() + length(header.value) + HEADER_BYTES);
+    length(record.key) + length(record.payload) + headers.sum::<usize>() + RECORD_BYTES
 }
 
 impl Drop for Producer<'_> {
     /// An open transaction holds up consumers and other publishers until it times out.
     fn drop(&mut self) {
-        if self.in_transaction {
+        if self.began_at.is_some() {
             _ = self.inner.abort_transaction(Duration::from_secs(1));
-        }
-    }
-}
-
-#[derive(Default)]
-struct Deliveries {
-    listener: Listener,
-    /// The first record that Kafka did not take.
-    failure: OnceLock<KafkaError>,
-}
-
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.listener.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.listener.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
-    type DeliveryOpaque = ();
-
-    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
-        if let Err((error, _)) = result {
-            self.failure.get_or_init(|| error.clone());
         }
     }
 }

@@ -1,25 +1,22 @@
-//! The progress topic: where each exactly-once subscription stands, as Kafka has committed it.
+//! The progress topic: where each subscription stands, and which run of a broker publishes it.
 //!
-//! A record is written inside each of the subscription's transactions, under its name. So it and
-//! the events are visible together or not at all, and it outranks the broker's own lazy copy.
+//! Under `exactly_once` a record is written inside each of the subscription's transactions. So it
+//! and the events are visible together or not at all, and it outranks the broker's own lazy copy.
+//! Under `at_least_once` it goes out with each batch, and serves only to reveal a copy of the store.
 
-use std::time::{Duration, Instant};
-
-use erstwhile_schemas::{Cursor, Problem, Time};
-use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaError;
-use rdkafka::{Message, Offset, TopicPartitionList};
+use erstwhile_schemas::{Cursor, Delivery, Problem, Time};
 use serde::{Deserialize, Serialize};
 
 use super::Halt;
-use super::client::{CALL_WAIT, Cluster, Listener};
+use super::producer::{Producer, Record};
+use super::stamps::NO_TIMESTAMP;
+use super::task::Task;
 use crate::Result;
 use crate::feed::Place;
 use crate::store::{Point, Store, SubscriptionRecord};
 
-/// The topic is searched from its end, this many offsets at first.
-const FIRST_WINDOW: i64 = 256;
-const POLL: Duration = Duration::from_millis(20);
+const TAKEN_OVER: &str =
+    "was written by another broker with a copy of this store, which has taken over";
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
@@ -30,92 +27,31 @@ pub struct Progress {
     pub publisher: String,
 }
 
-pub struct ProgressReader<'a> {
-    cluster: &'a Cluster,
-    committed: BaseConsumer<Listener>,
-}
-
-impl<'a> ProgressReader<'a> {
-    pub fn new(cluster: &'a Cluster) -> Result<Self, Halt> {
-        Ok(Self { cluster, committed: consumer(cluster, "read_committed")? })
-    }
-
-    /// Waits out the transactions that are open now, since any of them hides what follows it.
-    pub fn await_open_transactions(&self) -> Result<(), Halt> {
-        let end = self.offsets(&consumer(self.cluster, "read_uncommitted")?)?.1;
-        let deadline = Instant::now() + CALL_WAIT;
-        while self.offsets(&self.committed)?.1 < end {
-            if Instant::now() >= deadline {
-                return Err(self.retry("another publisher's transaction is still open"));
-            }
-            std::thread::sleep(POLL);
+/// The key of a subscription's records. Stores that share a cluster may each have an
+/// `at_least_once` subscription of one name, so its key also has the store's id, which copies share.
+pub fn key(store: &Store, record: &SubscriptionRecord) -> String {
+    match &record.kafka {
+        Some(kafka) if kafka.delivery == Delivery::AtLeastOnce => {
+            format!("{}@{:016x}", record.name, store.id())
         }
-        Ok(())
-    }
-
-    /// The subscription's last committed record.
-    pub fn last(&self, subscription: &str) -> Result<Option<Progress>, Halt> {
-        let (start, mut end) = self.offsets(&self.committed)?;
-        let mut window = FIRST_WINDOW;
-        while end > start {
-            let from = end.saturating_sub(window).max(start);
-            match self.last_between(subscription, from, end)? {
-                None => (end, window) = (from, window.saturating_mul(16)),
-                // A tombstone, or something that no broker wrote.
-                Some(value) => return Ok(serde_json::from_slice(&value).ok()),
-            }
-        }
-        Ok(None)
-    }
-
-    fn last_between(
-        &self,
-        subscription: &str,
-        from: i64,
-        end: i64,
-    ) -> Result<Option<Vec<u8>>, Halt> {
-        let mut partitions = TopicPartitionList::new();
-        partitions
-            .add_partition_offset(&self.cluster.progress_topic, 0, Offset::Offset(from))
-            .and_then(|()| self.committed.assign(&partitions))
-            .map_err(|error| self.retry(error))?;
-        let mut last = None;
-        loop {
-            match self.committed.poll(CALL_WAIT) {
-                Some(Ok(record)) if record.offset() >= end => return Ok(last),
-                Some(Ok(record)) if record.key() == Some(subscription.as_bytes()) => {
-                    last = Some(record.payload().unwrap_or_default().to_vec());
-                }
-                Some(Ok(_)) => {}
-                Some(Err(KafkaError::PartitionEOF(_))) => return Ok(last),
-                Some(Err(error)) => return Err(self.retry(error)),
-                None => return Err(self.retry("it did not answer")),
-            }
-        }
-    }
-
-    fn offsets(&self, consumer: &BaseConsumer<Listener>) -> Result<(i64, i64), Halt> {
-        consumer
-            .fetch_watermarks(&self.cluster.progress_topic, 0, CALL_WAIT)
-            .map_err(|error| self.retry(error))
-    }
-
-    fn retry(&self, cause: impl std::fmt::Display) -> Halt {
-        let act = format!("read the topic {}", self.cluster.progress_topic);
-        self.cluster.retry(&act, self.committed.context().explain(cause))
+        _ => record.name.clone(),
     }
 }
 
-fn consumer(cluster: &Cluster, isolation: &str) -> Result<BaseConsumer<Listener>, Halt> {
-    let mut config = cluster.client_config(&[]);
-    // Assigning needs a group's name, though the group is never joined.
-    config.set("group.id", &cluster.progress_topic).set("enable.auto.commit", "false");
-    config.set("isolation.level", isolation).set("enable.partition.eof", "true");
-    config.set("auto.offset.reset", "earliest").set("fetch.wait.max.ms", "10");
-    config.set("queued.max.messages.kbytes", "4096").set("fetch.queue.backoff.ms", "10");
-    config
-        .create_with_context(Listener::default())
-        .map_err(|error| cluster.retry("make a consumer", error))
+/// A tombstone, until it is given a value. The topic is compacted, so it needs no timestamp.
+pub fn record<'a>(topic: &'a str, key: &'a str) -> Record<'a> {
+    Record::to(topic).partition(0).timestamp(NO_TIMESTAMP).key(key.as_bytes())
+}
+
+pub fn send(task: Task<'_>, producer: &mut Producer<'_>, point: Point) -> Result<(), Halt> {
+    let progress = Progress {
+        cursor: Place::of(task.store, task.record.generation, point).cursor(),
+        committed_at: committed_at(task.store, point.position),
+        publisher: task.publisher.to_owned(),
+    };
+    let value = serde_json::to_vec(&progress).map_err(|error| Halt::Retry(error.to_string()))?;
+    let key = key(task.store, task.record);
+    producer.send(record(&task.cluster.progress_topic, &key).payload(&value))
 }
 
 /// How far it is published, given what the progress topic holds. `publisher` is this
@@ -133,8 +69,11 @@ pub fn resume_after(
     let head = store.head().position;
     // A copy of the folder from before the first publish does not know that there was one.
     let begun = found.is_some_and(|(_, place)| place.generation >= record.generation);
+    let has_own_count = kafka.delivery == Delivery::AtLeastOnce;
     let fault = match (kafka.published, found) {
         (None, _) if kafka.takes_over || !(foreign || begun) => return Ok(record.point()),
+        // The restore stopped it, and an operator has chosen to go on.
+        _ if foreign && has_own_count && publisher.is_none() => return Ok(record.point()),
         (_, Some((_, place))) if foreign => {
             let fault = place.fault(store).unwrap_or_default();
             match store.epochs().end_of(place.epoch) {
@@ -152,8 +91,7 @@ pub fn resume_after(
         (published, Some((progress, place))) if place.generation == record.generation => {
             let (position, published) = (place.position, published.unwrap_or(0));
             if publisher.is_some_and(|publisher| publisher != progress.publisher) {
-                "was written by another broker with a copy of this store, which has taken over"
-                    .to_owned()
+                TAKEN_OVER.to_owned()
             } else if position > head {
                 format!(
                     "is ahead of this store: it is at position {position}, and the log ends at {head}"
@@ -173,16 +111,25 @@ pub fn resume_after(
                 return Ok(place.point().max(record.point()));
             }
         }
+        _ if has_own_count => return Ok(record.point()),
         _ => "is missing".to_owned(),
     };
-    Err(Problem::conflict(format!(
+    Err(conflict(record, &fault, own_count))
+}
+
+pub fn taken_over(record: &SubscriptionRecord) -> Problem {
+    conflict(record, TAKEN_OVER, record.position)
+}
+
+fn conflict(record: &SubscriptionRecord, fault: &str, own_count: u64) -> Problem {
+    Problem::conflict(format!(
         "the progress of {:?} in Kafka {fault}. Publishing could repeat or skip changes, so it has \
          stopped. Compare the topics with this store, then seek the subscription to where it \
          should go on; by this store's own count that is position {}. A seek to `snapshot` \
          rebuilds its consumers",
         record.name,
         own_count + 1
-    )))
+    ))
 }
 
 /// Whether `found` may be the work of a publisher that is still running, and has the better right.
@@ -191,7 +138,20 @@ pub fn is_rival(store: &Store, found: &Progress, publisher: Option<&str>) -> boo
         || Place::decode(&found.cursor).is_ok_and(|place| place.fault(store).is_some())
 }
 
-pub fn committed_at(store: &Store, position: u64) -> Option<Time> {
+/// Whether publishing goes on from the store's own count, be `found` committed or aborted.
+pub fn is_moot(
+    store: &Store,
+    record: &SubscriptionRecord,
+    found: &Progress,
+    publisher: Option<&str>,
+) -> bool {
+    let is_passed =
+        |place: Place| (place.generation, place.point()) <= (record.generation, record.point());
+    record.kafka.as_ref().is_some_and(|kafka| kafka.takes_over && kafka.published.is_none())
+        || !is_rival(store, found, publisher) && Place::decode(&found.cursor).is_ok_and(is_passed)
+}
+
+fn committed_at(store: &Store, position: u64) -> Option<Time> {
     store.header_at(position).ok().map(|header| header.committed_at)
 }
 

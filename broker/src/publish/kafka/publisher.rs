@@ -9,16 +9,20 @@ use erstwhile_sdk::Backoff;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use super::Halt;
 use super::client::Cluster;
-use super::producer::{MAX_BATCH_BYTES, Producer, Record};
-use super::session::{Session, Task};
+use super::producer::{MAX_BATCH_BYTES, Producer};
+use super::session::Session;
+use super::setbacks::{Setback, Setbacks};
+use super::task::Task;
+use super::{Halt, progress};
 use crate::store::{Point, Store};
 use crate::subscriptions::{Plan, Subscription};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 /// Also the wait after being fenced, in which a successor writes its claim.
 const MAX_BACKOFF: Duration = Duration::from_secs(3);
+/// An idle session still has its topics and its claim to check.
+const IDLE_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Publisher {
     cluster: Arc<Cluster>,
@@ -31,6 +35,7 @@ pub struct Publisher {
     /// The generation in which it has written one.
     published_in: Option<u64>,
     backoff: Backoff,
+    setbacks: Setbacks,
 }
 
 impl Publisher {
@@ -50,6 +55,7 @@ impl Publisher {
             name,
             published_in: None,
             backoff: Backoff::new(FIRST_BACKOFF, MAX_BACKOFF),
+            setbacks: Setbacks::default(),
         }
     }
 
@@ -69,7 +75,13 @@ impl Publisher {
             let (reason, backoff) = match self.publish(&mut plan) {
                 Ok(()) => continue,
                 Err(Halt::Retry(reason)) => (reason, self.backoff.next_wait()),
-                Err(Halt::Fenced(reason)) => (reason, MAX_BACKOFF),
+                Err(Halt::Setback(setback, reason)) => {
+                    self.setbacks.add(setback);
+                    match setback {
+                        Setback::Fenced | Setback::TimedOut => (reason, MAX_BACKOFF),
+                        _ => (reason, self.backoff.next_wait()),
+                    }
+                }
                 Err(Halt::Fail(problem)) => {
                     self.subscription.fail(&plan, &problem);
                     // An operator who resumes it wants this broker to publish, whoever did last.
@@ -95,9 +107,13 @@ impl Publisher {
             record: &record,
             kafka,
             publisher: &self.name,
+            has_claimed: self.published_in == Some(record.generation),
+            setbacks: self.setbacks,
         };
-        let mut session = Session::open(task, self.published_in == Some(record.generation))?;
-        self.published_in = Some(record.generation);
+        let mut session = Session::open(task)?;
+        if session.has_claimed() {
+            self.published_in = Some(record.generation);
+        }
         let mut heads = self.store.watch_head();
         loop {
             let head = self.store.head().position;
@@ -107,10 +123,14 @@ impl Publisher {
             session.publish(head)?;
             self.subscription.set_trouble(None);
             self.backoff.reset();
+            if !session.is_splitting() {
+                self.setbacks = Setbacks::default();
+            }
             session.pace();
             let point = session.point();
             self.wait(plan, async {
-                heads.wait_for(|head| Point::after(head.position) > point).await.is_ok()
+                let more = heads.wait_for(|head| Point::after(head.position) > point);
+                tokio::time::timeout(IDLE_WAIT, more).await.is_ok()
             });
         }
     }
@@ -131,16 +151,18 @@ impl Publisher {
     fn forget_progress(&self) {
         let record = self.subscription.record();
         // A conflict at a position is about the log, and not about who owns the progress.
-        let disputed = record.failure.is_some_and(|failure| {
+        let disputed = record.failure.as_ref().is_some_and(|failure| {
             failure.code == ErrorCode::Conflict && failure.position.is_none()
         });
-        if disputed || record.kafka.is_none_or(|kafka| kafka.published.is_none()) {
+        if disputed || record.kafka.as_ref().is_none_or(|kafka| kafka.published.is_none()) {
             return;
         }
-        let tombstone =
-            Record::to(&self.cluster.progress_topic).partition(0).key(record.name.as_bytes());
-        let outcome = Producer::connect(&self.cluster, None, MAX_BATCH_BYTES)
-            .and_then(|mut producer| producer.send(tombstone).and_then(|()| producer.commit()));
+        let key = progress::key(&self.store, &record);
+        let producer = Producer::connect(&self.cluster, None, MAX_BATCH_BYTES, Setbacks::default());
+        let outcome = producer.and_then(|mut producer| {
+            producer.send(progress::record(&self.cluster.progress_topic, &key))?;
+            producer.flush()
+        });
         if outcome.is_err() {
             tracing::warn!(
                 subscription = record.name,

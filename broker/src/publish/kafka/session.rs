@@ -1,49 +1,33 @@
 //! One connection's worth of publishing, under one plan.
 //!
-//! - A Kafka transaction holds whole transactions of ours, and the progress that they make.
+//! - A Kafka transaction holds whole transactions of ours, and the progress that they make. Only
+//!   one that [cannot be published in time](super::setbacks) is split.
 //! - A key's partition is fixed by the partition count that was saved before its first record,
 //!   and by the key's first [spelling](super::spellings).
 
 use std::collections::HashMap;
 
-use erstwhile_schemas::{Delivery, Op, Problem};
+use erstwhile_schemas::{Op, Problem};
 use rdkafka::message::{Header, OwnedHeaders};
 
-use super::client::Cluster;
+use super::claim::{Claim, Start};
+use super::landmarks::Landmarks;
 use super::producer::{MAX_BATCH_BYTES, Producer, Record};
-use super::progress::{self, Progress, ProgressReader};
+use super::setbacks::TRANSACTION_BYTES;
 use super::spellings::Spellings;
+use super::stamps::KafkaClock;
+use super::task::{Task, Topic};
 use super::topics::Admin;
-use super::{Halt, murmur2};
-use crate::feed::{Change, Item, Place, Reader, Renderer, Selection};
+use super::{Halt, murmur2, progress};
+use crate::feed::{Change, Item, Reader, Renderer, Selection};
 use crate::publish::formats::{self, Encoder};
-use crate::store::{KafkaRecord, Point, Store, SubscriptionRecord, Table};
-use crate::subscriptions::{EventCounts, Subscription, check_topic_name, topic_of};
+use crate::store::{Point, Table};
+use crate::subscriptions::EventCounts;
 
-/// A Kafka transaction takes no further transaction of ours once it holds this much.
-const TRANSACTION_BYTES: usize = 4 << 20;
 /// What a batch, a record and its headers add to a key and a value, besides the table's name.
 const FRAMING_BYTES: usize = 184;
 /// The header that names the columns whose old values are not known.
 const UNKNOWN_BEFORE: &str = "unknown_before";
-
-/// What a session is for.
-#[derive(Clone, Copy)]
-pub struct Task<'a> {
-    pub cluster: &'a Cluster,
-    pub store: &'a Store,
-    pub subscription: &'a Subscription,
-    pub record: &'a SubscriptionRecord,
-    pub kafka: &'a KafkaRecord,
-    /// This run's name in progress records.
-    pub publisher: &'a str,
-}
-
-struct Topic {
-    name: String,
-    partitions: u32,
-    limit_bytes: usize,
-}
 
 /// What has been sent since the last commit.
 #[derive(Default)]
@@ -56,7 +40,12 @@ struct Sent {
 pub struct Session<'a> {
     task: Task<'a>,
     producer: Producer<'a>,
+    claim: Claim<'a>,
+    landmarks: Landmarks<'a>,
+    clock: KafkaClock,
     batch_bytes: usize,
+    /// Set until the transaction of ours that has to be split has ended.
+    part_bytes: Option<usize>,
     /// By table name.
     topics: HashMap<String, Topic, foldhash::fast::RandomState>,
     selection: Selection,
@@ -70,87 +59,34 @@ pub struct Session<'a> {
     point: Point,
 }
 
-impl Task<'_> {
-    fn is_exactly_once(&self) -> bool {
-        self.kafka.delivery == Delivery::ExactlyOnce
-    }
-
-    /// Creates the table's topic if need be, and fixes the count that its keys are placed over.
-    fn topic(&self, admin: &Admin<'_>, table: &Table) -> Result<Topic, Halt> {
-        let name = topic_of(self.record, table.name()).unwrap_or_default();
-        check_topic_name(&name)?;
-        let placed =
-            self.subscription.record().kafka.and_then(|kafka| kafka.placements.get(&name).copied());
-        let count = admin.ensure_topic(&name, placed.unwrap_or(self.kafka.partitions))?;
-        let partitions = placed.unwrap_or(count);
-        if count < partitions {
-            return Err(Halt::Fail(Problem::conflict(format!(
-                "the topic {name} has {count} partitions, but its keys were placed over \
-                 {partitions}; add partitions, and resume"
-            ))));
-        }
-        let generation = self.record.generation;
-        self.subscription.edit_kafka(generation, |kafka| {
-            _ = kafka.placements.insert(name.clone(), partitions)
-        })?;
-        let limit_bytes = admin.limit_bytes(&name)?.min(Producer::queue_bytes(self.cluster));
-        Ok(Topic { name, partitions, limit_bytes })
-    }
-}
-
 impl<'a> Session<'a> {
-    /// Fences any earlier publisher, and finds where to go on. `has_published` tells whether this
-    /// run has written progress in this generation before.
-    pub fn open(task: Task<'a>, has_published: bool) -> Result<Self, Halt> {
+    /// Takes over from any earlier publisher, and finds where to go on.
+    pub fn open(task: Task<'a>) -> Result<Self, Halt> {
         let Task { cluster, store, record, .. } = task;
-        let admin = Admin::new(cluster)?;
+        let (admin, mut landmarks) = (Admin::new(cluster)?, Landmarks::new(task)?);
         let (selection, catalog) = (Selection::of(record), store.catalog());
         // A dropped table counts while it may have changes to publish: its topic limits batches too.
         let tables = catalog.every_table().filter(|table| {
             selection.includes(table) && table.dropped_at.is_none_or(|at| at > record.position)
         });
         let topics: HashMap<_, _, _> = tables
-            .map(|table| Ok((table.name().to_owned(), task.topic(&admin, table)?)))
+            .map(|table| Ok((table.name().to_owned(), task.topic(&admin, &mut landmarks, table)?)))
             .collect::<Result<_, Halt>>()?;
         let batch_bytes =
             topics.values().map(|topic| topic.limit_bytes).fold(MAX_BATCH_BYTES, usize::min);
 
-        let (producer, point) = if task.is_exactly_once() {
-            admin.ensure_progress_topic()?;
-            let reader = ProgressReader::new(cluster)?;
-            let resume_after = |found: Option<Progress>| {
-                progress::resume_after(
-                    store,
-                    record,
-                    found.as_ref(),
-                    has_published.then_some(task.publisher),
-                )
-            };
-            let rival = || {
-                let publisher = has_published.then_some(task.publisher);
-                let found = reader.last(&record.name)?;
-                Ok::<_, Halt>(found.filter(|found| progress::is_rival(store, found, publisher)))
-            };
-            // A first look, so as not to fence a rightful owner. What it sees may only be an old
-            // record, with ours hidden behind an open transaction, so it is not believed at once.
-            if rival()?.is_some() {
-                reader.await_open_transactions()?;
-                if let Some(found) = rival()? {
-                    resume_after(Some(found))?;
-                }
-            }
-            let id = format!("{}.{}", cluster.progress_topic, record.name);
-            let producer = Producer::connect(cluster, Some(&id), batch_bytes)?;
-            reader.await_open_transactions()?;
-            (producer, resume_after(reader.last(&record.name)?)?)
-        } else {
-            (Producer::connect(cluster, None, batch_bytes)?, record.point())
-        };
+        let Start { claim, producer, point, clock } =
+            Start::new(task, &admin, &mut landmarks, batch_bytes)?;
+        landmarks.mark_the_unmarked(clock.now_ms())?;
         let (kafka, renderer) = (task.kafka, Renderer::new(store, record.generation));
         let shared_topic = !kafka.topic.contains("{table}");
-        let mut session = Self {
+        Ok(Self {
             task,
             producer,
+            claim,
+            landmarks,
+            clock,
+            part_bytes: task.setbacks.part_bytes(),
             batch_bytes,
             topics,
             selection,
@@ -160,24 +96,16 @@ impl<'a> Session<'a> {
             value: Vec::new(),
             sent: Sent::default(),
             point,
-        };
-        session.claim()?;
-        Ok(session)
+        })
     }
 
-    /// Puts this run's name on the progress, and saves that the generation has begun.
-    fn claim(&mut self) -> Result<(), Halt> {
-        if self.task.is_exactly_once() {
-            let point = self.point;
-            self.send_progress(point)?;
-            self.producer.commit()?;
-            let generation = self.task.record.generation;
-            self.task
-                .subscription
-                .edit_kafka(generation, |kafka| kafka.published = Some(point.position))?;
-            self.task.subscription.advance(generation, point, None);
-        }
-        Ok(())
+    pub fn has_claimed(&self) -> bool {
+        self.claim.is_written()
+    }
+
+    /// Whether it is part of the way through a transaction of ours.
+    pub fn is_splitting(&self) -> bool {
+        self.part_bytes.is_some()
     }
 
     /// Call it before looking for more to publish, so that what comes meanwhile goes along.
@@ -191,6 +119,8 @@ impl<'a> Session<'a> {
 
     /// Publishes one Kafka transaction's worth of a snapshot or the log, no further than `through`.
     pub fn publish(&mut self, mut through: u64) -> Result<(), Halt> {
+        self.landmarks.check_if_due(self.clock.now_ms())?;
+        self.claim.confirm(self.task, &mut self.landmarks)?;
         let mut failure = None;
         loop {
             let mut reader = Reader::new(self.selection.clone(), self.point);
@@ -199,9 +129,14 @@ impl<'a> Session<'a> {
                 Err(Halt::Fail(problem)) => failure = Some(problem),
                 Err(halt) => return Err(halt),
             }
-            let whole = reader
-                .open_transaction()
-                .map_or(reader.point(), |(first, _)| Point::after(first - 1));
+            let whole = match reader.open_transaction() {
+                Some((first, _)) if failure.is_some() => Point::after(first - 1),
+                Some(_) => reader.point(),
+                None => {
+                    self.part_bytes = None;
+                    reader.point()
+                }
+            };
             let whole = whole.max(self.point);
             if self.sent.last <= whole || !self.task.is_exactly_once() {
                 self.commit(whole)?;
@@ -217,6 +152,9 @@ impl<'a> Session<'a> {
         let store = self.task.store;
         // Entries for other tables count too, so that a new plan is noticed in good time.
         for reads in 0.. {
+            if self.part_bytes.is_some_and(|part_bytes| self.sent.bytes >= part_bytes) {
+                break;
+            }
             if self.sent.bytes >= TRANSACTION_BYTES || reads >= 256 {
                 let Some((_, last)) = reader.open_transaction() else { break };
                 through = last;
@@ -241,7 +179,7 @@ impl<'a> Session<'a> {
     }
 
     fn look_up_topic(&mut self, table: &Table) -> Result<(), Halt> {
-        let topic = self.task.topic(&Admin::new(self.task.cluster)?, table)?;
+        let topic = self.task.topic(&Admin::new(self.task.cluster)?, &mut self.landmarks, table)?;
         if topic.limit_bytes < self.batch_bytes {
             return Err(Halt::Retry(format!("the topic {} needs smaller batches", topic.name)));
         }
@@ -276,10 +214,11 @@ impl<'a> Session<'a> {
         let placing_key = spellings.placing_key(change, &topic.name, &mut *self.encoder)?;
         let partition =
             murmur2::partition(placing_key.as_ref().unwrap_or(&self.key), topic.partitions);
+        let timestamp = topic.stamps.stamp(change.committed_at, self.clock.now_ms());
         let record = |key, headers| {
             Record::to(&topic.name)
                 .partition(partition)
-                .timestamp(change.committed_at.unix_micros() / 1000)
+                .timestamp(timestamp)
                 .key(key)
                 .headers(headers)
         };
@@ -299,32 +238,29 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    fn send_progress(&mut self, point: Point) -> Result<(), Halt> {
-        let Task { cluster, store, record, publisher, .. } = self.task;
-        let progress = Progress {
-            cursor: Place::of(store, record.generation, point).cursor(),
-            committed_at: progress::committed_at(store, point.position),
-            publisher: publisher.to_owned(),
-        };
-        let value =
-            serde_json::to_vec(&progress).map_err(|error| Halt::Retry(error.to_string()))?;
-        self.producer.send(
-            Record::to(&cluster.progress_topic)
-                .partition(0)
-                .key(record.name.as_bytes())
-                .payload(&value),
-        )
-    }
-
     /// Entries that gave no event are passed without a word to Kafka.
     fn commit(&mut self, point: Point) -> Result<(), Halt> {
         let sent = std::mem::take(&mut self.sent);
         let published = (sent.bytes > 0 && self.task.is_exactly_once()).then_some(point.position);
-        if published.is_some() {
-            self.send_progress(point)?;
-        }
         if sent.bytes > 0 {
-            self.producer.commit()?;
+            // From its progress record on, a transaction holds up that topic's readers.
+            if published.is_some() && sent.bytes > MAX_BATCH_BYTES {
+                self.producer.flush()?;
+            }
+            if self.claim.is_written() {
+                progress::send(self.task, &mut self.producer, point)?;
+            }
+            self.producer.commit(|runs| {
+                let cluster = self.task.cluster;
+                if let Some(run) = runs.iter().find(|run| run.topic == cluster.progress_topic) {
+                    self.claim.note(run);
+                    if run.is_append_time && !cluster.stand_in {
+                        self.clock = KafkaClock::reading(run.newest_ms);
+                    }
+                }
+                self.landmarks.note(&runs, self.clock.now_ms())?;
+                self.claim.confirm(self.task, &mut self.landmarks)
+            })?;
         }
         self.point = point;
         self.task.subscription.count_events(&sent.events);

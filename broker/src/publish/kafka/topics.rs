@@ -4,16 +4,31 @@ use std::time::{Duration, Instant};
 
 use erstwhile_schemas::Problem;
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, ResourceSpecifier, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, ConfigResource, NewTopic, ResourceSpecifier, TopicReplication,
+};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode;
 
 use super::Halt;
 use super::client::{CALL_WAIT, Cluster, Listener, explain_unpolled};
+use super::stamps::StampLimits;
 
 const POLL: Duration = Duration::from_millis(50);
 /// A first call to a cluster that is down gives up sooner, so that the outage shows.
 const METADATA_WAIT: Duration = Duration::from_secs(4);
+/// A node may not yet have heard of a topic that another has.
+const MISSING_AFTER: Duration = Duration::from_secs(1);
+/// The copies to ask for, until the cluster has the nodes. Its own default is usually one.
+const COPIES: [i32; 3] = [3, 2, 1];
+const CLUSTERS_COPIES: i32 = -1;
+
+/// What a topic takes.
+pub struct Limits {
+    /// Its `max.message.bytes`.
+    pub record_bytes: usize,
+    pub stamps: StampLimits,
+}
 
 pub struct Admin<'a> {
     cluster: &'a Cluster,
@@ -35,11 +50,21 @@ impl<'a> Admin<'a> {
     }
 
     pub fn ensure_progress_topic(&self) -> Result<(), Halt> {
-        // Small segments, since only closed ones are compacted.
-        let settings = [("cleanup.policy", "compact"), ("segment.bytes", "16777216")];
+        let settings = [
+            ("cleanup.policy", "compact"),
+            // Small segments, since only closed ones are compacted.
+            ("segment.bytes", "16777216"),
+            // The reply to each record then tells Kafka's time.
+            ("message.timestamp.type", "LogAppendTime"),
+        ];
+        self.ensure(&self.cluster.progress_topic, 1, &settings).map(drop)
+    }
+
+    pub fn check_progress_is_kept(&self) -> Result<(), Halt> {
         let name = &self.cluster.progress_topic;
-        self.ensure(name, 1, &settings)?;
-        if self.cluster.stand_in || self.setting::<String>(name, "cleanup.policy")? == "compact" {
+        if self.cluster.stand_in
+            || self.required::<String>(name, &self.settings(name)?, "cleanup.policy")? == "compact"
+        {
             return Ok(());
         }
         Err(Halt::Fail(Problem::conflict(format!(
@@ -54,16 +79,27 @@ impl<'a> Admin<'a> {
         self.ensure(name, partitions, &[("max.message.bytes", &limit)])
     }
 
-    fn ensure(&self, name: &str, partitions: u32, settings: &[(&str, &str)]) -> Result<u32, Halt> {
-        if let Some(count) = self.partition_count(name)? {
-            return Ok(count);
+    /// Whether Kafka keeps saying that there is no such topic.
+    pub fn is_missing(&self, name: &str) -> Result<bool, Halt> {
+        let deadline = Instant::now() + MISSING_AFTER;
+        while self.partition_count(name)?.is_none() {
+            if Instant::now() >= deadline {
+                return Ok(true);
+            }
+            std::thread::sleep(POLL);
         }
-        if !self.cluster.stand_in {
-            self.create(name, partitions, settings)?;
+        Ok(false)
+    }
+
+    fn ensure(&self, name: &str, partitions: u32, settings: &[(&str, &str)]) -> Result<u32, Halt> {
+        match self.partition_count(name)? {
+            None if !self.cluster.stand_in => self.create(name, partitions, settings)?,
+            None | Some(0) => {}
+            Some(count) => return Ok(count),
         }
         let deadline = Instant::now() + CALL_WAIT;
         while Instant::now() < deadline {
-            if let Some(count) = self.partition_count(name)? {
+            if let Some(count @ 1..) = self.partition_count(name)? {
                 return Ok(count);
             }
             std::thread::sleep(POLL);
@@ -72,58 +108,93 @@ impl<'a> Admin<'a> {
     }
 
     fn create(&self, name: &str, partitions: u32, settings: &[(&str, &str)]) -> Result<(), Halt> {
-        let copies = TopicReplication::Fixed(self.cluster.replication_factor.map_or(-1, i32::from));
-        let mut topic = NewTopic::new(name, partitions.cast_signed(), copies);
-        topic.config = settings.to_vec();
-        let results = block_on(self.client.create_topics([&topic], &options()));
-        match results.map_err(|error| self.retry("create", name, error))?.pop() {
-            Some(Err((_, RDKafkaErrorCode::TopicAlreadyExists))) | None => Ok(()),
-            Some(Err((
-                _,
-                code @ (RDKafkaErrorCode::InvalidTopic | RDKafkaErrorCode::PolicyViolation),
-            ))) => Err(Halt::Fail(Problem::invalid(format!(
-                "Kafka refuses to create the topic {name}: {code}; create it yourself and \
-                     resume, or use another `kafka.topic`"
-            )))),
-            Some(Err((_, code))) => Err(self.retry("create", name, code)),
-            Some(Ok(_)) => {
-                tracing::info!(topic = name, partitions, "created a topic");
-                Ok(())
+        use RDKafkaErrorCode as Code;
+        let create = |copies| {
+            let topic =
+                NewTopic::new(name, partitions.cast_signed(), TopicReplication::Fixed(copies));
+            let mut topic = NewTopic { config: settings.to_vec(), ..topic };
+            if copies == 3 {
+                // With 1, a leader whose followers have fallen behind confirms what it alone has.
+                topic.config.push(("min.insync.replicas", "2"));
+            }
+            let results = block_on(self.client.create_topics([&topic], &options()));
+            let result = results.map_err(|error| self.retry("create", name, error))?.pop();
+            Ok::<_, Halt>(result.and_then(Result::err).map(|(_, code)| code))
+        };
+        let chosen = self.cluster.replication_factor.map(i32::from);
+        let mut refusal = create(chosen.unwrap_or(COPIES[0]))?;
+        if chosen.is_none() {
+            for copies in &COPIES[1..] {
+                if refusal == Some(Code::InvalidReplicationFactor) {
+                    refusal = create(*copies)?;
+                }
+            }
+            if matches!(refusal, Some(Code::PolicyViolation | Code::InvalidReplicationFactor)) {
+                refusal = create(CLUSTERS_COPIES)?;
             }
         }
+        match refusal {
+            None => tracing::info!(topic = name, partitions, "created a topic"),
+            Some(Code::TopicAlreadyExists) => {}
+            Some(code @ (Code::InvalidTopic | Code::PolicyViolation)) => {
+                return Err(Halt::Fail(Problem::invalid(format!(
+                    "Kafka refuses to create the topic {name}: {code}; create it yourself and \
+                     resume, or use another `kafka.topic`"
+                ))));
+            }
+            Some(code) => return Err(self.refused("create", name, code)),
+        }
+        Ok(())
     }
 
+    /// `None` if there is no such topic, and 0 while it has no partitions to show.
     fn partition_count(&self, name: &str) -> Result<Option<u32>, Halt> {
         let metadata = self.metadata.fetch_metadata(Some(name), METADATA_WAIT);
         let metadata = metadata.map_err(|error| self.retry("look up", name, error))?;
-        let Some(topic) = metadata.topics().first() else { return Ok(None) };
+        let Some(topic) = metadata.topics().first() else { return Ok(Some(0)) };
         match topic.error().map(RDKafkaErrorCode::from) {
-            None => Ok(u32::try_from(topic.partitions().len()).ok().filter(|count| *count > 0)),
-            Some(
-                RDKafkaErrorCode::UnknownTopicOrPartition | RDKafkaErrorCode::LeaderNotAvailable,
-            ) => Ok(None),
-            Some(code) => Err(self.retry("look up", name, code)),
+            None => Ok(Some(u32::try_from(topic.partitions().len()).unwrap_or(u32::MAX))),
+            Some(RDKafkaErrorCode::UnknownTopicOrPartition) => Ok(None),
+            Some(RDKafkaErrorCode::LeaderNotAvailable) => Ok(Some(0)),
+            Some(code) => Err(self.refused("look up", name, code)),
         }
     }
 
-    /// The topic's `max.message.bytes`.
-    pub fn limit_bytes(&self, name: &str) -> Result<usize, Halt> {
+    pub fn limits(&self, name: &str) -> Result<Limits, Halt> {
         if self.cluster.stand_in {
-            return Ok(self.cluster.largest_record_bytes);
+            let record_bytes = self.cluster.largest_record_bytes;
+            return Ok(Limits { record_bytes, stamps: StampLimits::of(|_| None) });
         }
-        self.setting(name, "max.message.bytes")
+        let settings = self.settings(name)?;
+        Ok(Limits {
+            record_bytes: self.required(name, &settings, "max.message.bytes")?,
+            stamps: StampLimits::of(|key| settings.get(key)?.value.as_deref()),
+        })
     }
 
-    fn setting<T: std::str::FromStr>(&self, name: &str, key: &str) -> Result<T, Halt> {
+    fn settings(&self, name: &str) -> Result<ConfigResource, Halt> {
         let fail = |cause: &dyn std::fmt::Display| self.retry("read the settings of", name, cause);
         let results =
             block_on(self.client.describe_configs([&ResourceSpecifier::Topic(name)], &options()));
-        let settings =
-            results.map_err(|error| fail(&error))?.pop().transpose().map_err(|code| fail(&code))?;
-        let value = settings.and_then(|settings| settings.get(key)?.value.as_ref()?.parse().ok());
+        let result = results.map_err(|error| fail(&error))?.pop();
+        result.ok_or_else(|| fail(&"it did not answer"))?.map_err(|code| fail(&code))
+    }
+
+    fn required<T: std::str::FromStr>(
+        &self,
+        name: &str,
+        settings: &ConfigResource,
+        key: &str,
+    ) -> Result<T, Halt> {
+        let value = settings.get(key).and_then(|entry| entry.value.as_ref()?.parse().ok());
         value.ok_or_else(|| {
-            fail(&format_args!("it has no {key}, or DescribeConfigs is not allowed"))
+            let cause = format!("it has no {key}, or DescribeConfigs is not allowed");
+            self.retry("read the settings of", name, cause)
         })
+    }
+
+    fn refused(&self, act: &str, topic: &str, code: RDKafkaErrorCode) -> Halt {
+        self.cluster.halt(&format!("{act} the topic {topic}"), Some(code), code)
     }
 
     fn retry(&self, act: &str, topic: &str, cause: impl std::fmt::Display) -> Halt {

@@ -1,22 +1,30 @@
 //! Publishing to a real Apache Kafka, judged by clients that share no code with the broker.
 
+mod at_least_once;
 mod baggage;
 mod control;
 mod crashes;
 mod debezium;
 mod lost_images;
+mod nodes;
 mod outages;
 mod placement;
 mod progress;
 mod records;
+mod recreated;
+mod replicated;
 mod secured;
 mod sizes;
+mod slow;
 mod snapshots;
+mod stamps;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
-use erstwhile_load_tests::{Port, Record, Topics};
+use erstwhile_load_tests::{PATIENCE, Port, Record, Topics};
+use rdkafka::ClientConfig;
+use rdkafka::producer::{FutureProducer, FutureRecord};
 use serde_json::{Value, json};
 
 use crate::support::{TestBroker, shared_kafka, wait_until};
@@ -43,8 +51,7 @@ impl Pipeline {
     }
 
     async fn on(name: &'static str, bootstrap_servers: &str, topics: Topics) -> Self {
-        // A progress topic each, or the transaction that one test's killed broker leaves open would
-        // hold up the start of every other's.
+        // A progress topic each, since tests delete theirs and leave transactions open in it.
         let config = format!("[kafka]\nprogress_topic = \"progress.{name}\"");
         let broker =
             TestBroker::start_with(|broker| broker.kafka(bootstrap_servers).config(config)).await;
@@ -122,6 +129,15 @@ impl Pipeline {
         self.broker.restart().await.unwrap();
     }
 
+    /// Has another producer write this many records to a topic of the shared Kafka.
+    async fn write_as_stranger(&self, topic: &str, count: usize) {
+        let producer: FutureProducer = client_config().await.create().unwrap();
+        for key in 0..count {
+            let key = key.to_string();
+            producer.send(FutureRecord::to(topic).key(&key).payload("{}"), PATIENCE).await.unwrap();
+        }
+    }
+
     /// Waits until the subscription has failed, and returns why.
     async fn failure(&self) -> Value {
         self.broker.wait_for_state(self.name, "failed").await["error"].take()
@@ -180,6 +196,13 @@ impl Pipeline {
             }
         }
     }
+}
+
+/// For a client of the shared Kafka.
+async fn client_config() -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", shared_kafka().await.bootstrap_servers());
+    config
 }
 
 fn position(of: &Value) -> u64 {

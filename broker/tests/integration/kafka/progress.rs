@@ -3,12 +3,10 @@
 use std::time::Duration;
 
 use erstwhile_load_tests::PATIENCE;
-use rdkafka::ClientConfig;
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use serde_json::json;
 
-use super::{Pipeline, positions};
-use crate::support::shared_kafka;
+use super::{Pipeline, client_config, positions};
 
 /// Waits for a failure that advises a seek, takes the advice, and returns the next position.
 async fn fail_then_seek(pipeline: &Pipeline) -> u64 {
@@ -19,13 +17,14 @@ async fn fail_then_seek(pipeline: &Pipeline) -> u64 {
     pipeline.set(99, 1).await
 }
 
-/// Leaves a transaction open in the progress topic, until Kafka aborts it a few seconds later.
-async fn leave_transaction_open(pipeline: &Pipeline) -> FutureProducer {
+/// Leaves a transaction open in the progress topic, for longer than a test waits. Its record has
+/// the key `stranger`.
+async fn leave_transaction_open(pipeline: &Pipeline, transactional_id: &str) -> FutureProducer {
     let topic = pipeline.progress_topic();
-    let stranger: FutureProducer = ClientConfig::new()
-        .set("bootstrap.servers", shared_kafka().await.bootstrap_servers())
-        .set("transactional.id", format!("stranger.{topic}"))
-        .set("transaction.timeout.ms", "5000")
+    let stranger: FutureProducer = client_config()
+        .await
+        .set("transactional.id", transactional_id)
+        .set("transaction.timeout.ms", "600000")
         .create()
         .unwrap();
     stranger.init_transactions(PATIENCE).unwrap();
@@ -71,18 +70,34 @@ async fn progress_ahead_of_the_store_fails_until_a_seek() {
 
 /// A `read_committed` reader stops at anyone's open transaction, and must not take that for the end.
 #[tokio::test]
-async fn strangers_open_transaction_does_not_hide_the_last_progress() {
+async fn crashed_publishers_transaction_neither_hides_the_last_progress_nor_holds_up_a_start() {
     let mut pipeline = Pipeline::subscribed("hidden", json!({})).await;
     pipeline.set_all(0..10, 1).await;
     pipeline.records(10).await;
 
-    let _stranger = leave_transaction_open(&pipeline).await;
-
-    let last = pipeline.set_all(0..10, 2).await;
-    pipeline.delivered(last).await;
-    pipeline.broker.restart().await.unwrap();
+    let _crashed = leave_transaction_open(&pipeline, "progress.hidden.stranger").await;
+    pipeline.publish_and_forget(async |pipeline| pipeline.set_all(0..10, 2).await).await;
     pipeline.set_all(0..10, 3).await;
     pipeline.assert_each_change_once().await;
+}
+
+#[tokio::test]
+async fn transaction_that_cannot_be_aborted_holds_up_no_restart_seek_or_new_subscription() {
+    let mut pipeline = Pipeline::subscribed("unheld", json!({})).await;
+    pipeline.delivered(pipeline.set_all(0..10, 1).await).await;
+    let _stranger = leave_transaction_open(&pipeline, "unknown-to-the-broker").await;
+
+    pipeline.delivered(pipeline.set_all(0..10, 2).await).await;
+    pipeline.broker.terminate().await.unwrap();
+    pipeline.broker.restart().await.unwrap();
+    pipeline.delivered(pipeline.set_all(0..10, 3).await).await;
+    pipeline.seek("latest").await;
+    pipeline.set_all(0..10, 4).await;
+    pipeline.assert_each_change_once().await;
+
+    let settings = json!({"tables": ["t"], "start": "earliest", "kafka": {}});
+    pipeline.broker.subscribe("unheld-new", settings).await;
+    pipeline.records_of("erstwhile.unheld-new.t", 40).await;
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::Pipeline;
+use super::stamps::{HOUR, WrongClock};
 use crate::cli::spawn;
 use crate::sdk::{next_item, take};
 use crate::support::wait_until;
@@ -20,12 +21,12 @@ const REFUSED_LOGIN: &str = "invalid credentials";
 const UNTRUSTED: &str = "certificate verify failed";
 
 /// The users `publisher` and `reader` have what the tests' subscriptions need, as does `rotated`
-/// for its own. `stranger` can only log in.
+/// for its own. `plain` may not use the progress topic, and `stranger` can only log in.
 async fn secured_kafka() -> &'static Kafka {
     static KAFKA: OnceCell<Result<Kafka, String>> = OnceCell::const_new();
     let start = async || {
         let kafka = Kafka::start_secured().await.map_err(|error| format!("{error:#}"))?;
-        let users = ["publisher", "reader", "rotated", "stranger"];
+        let users = ["publisher", "reader", "rotated", "stranger", "plain"];
         let mut lines = users.map(|user| format!("{user} {PASSWORD}")).to_vec();
         for user in ["publisher", "rotated"] {
             lines.push(format!("{user} TOPIC erstwhile. CREATE DESCRIBE DESCRIBE_CONFIGS WRITE"));
@@ -35,6 +36,7 @@ async fn secured_kafka() -> &'static Kafka {
             lines.push(format!("{user} TRANSACTIONAL_ID progress. DESCRIBE WRITE"));
             lines.push(format!("{user} GROUP progress. DESCRIBE"));
         }
+        lines.push("plain TOPIC erstwhile. CREATE DESCRIBE DESCRIBE_CONFIGS WRITE".to_owned());
         for user in ["reader", "rotated"] {
             lines.push(format!("{user} TOPIC erstwhile. READ"));
             lines.push(format!("{user} GROUP readers. READ"));
@@ -103,6 +105,12 @@ impl Login {
     }
 
     async fn publish_at(&self, name: &'static str, servers: &str) -> Pipeline {
+        let pipeline = self.broker_at(name, servers).await;
+        pipeline.subscribe(json!({"partitions": 2})).await;
+        pipeline
+    }
+
+    async fn broker_at(&self, name: &'static str, servers: &str) -> Pipeline {
         let mut pipeline = Pipeline::on(name, servers, self.kafka.topics()).await;
         let properties = self.properties().map(|(name, value)| match name {
             "sasl.password" => format!("{name} = {{ file = {:?} }}", self.path("password")),
@@ -110,7 +118,6 @@ impl Login {
         });
         let properties = properties.join("\n") + "\ndebug = 'conf,security'";
         pipeline.reconfigure("log_level = 'debug'", &properties).await;
-        pipeline.subscribe(json!({"partitions": 2})).await;
         pipeline
     }
 
@@ -270,6 +277,19 @@ async fn a_password_that_changes_under_running_clients_is_named_and_loses_nothin
 
     login.set_password("new-s3cret");
     pipeline.assert_recovers_and_shows_no_password().await;
+}
+
+#[tokio::test]
+async fn at_least_once_without_the_progress_topic_publishes_and_still_notices_a_copy() {
+    let login = Login::of("plain").await;
+    let mut pipeline = login.broker_at("tls-plain", &login.kafka.secured_servers()).await;
+    pipeline.subscribe(json!({"delivery": "at_least_once"})).await;
+    // Kafka's clock cannot be read either, and commits are dated ahead of it.
+    WrongClock::new().restart(&mut pipeline, 2 * HOUR).await;
+    pipeline.set(0, 0).await;
+    pipeline.broker.set_wrapper(Vec::new());
+    pipeline.broker.restart().await.unwrap();
+    pipeline.assert_fails_beside_a_copy().await;
 }
 
 #[tokio::test]
