@@ -9,9 +9,9 @@ use super::call::Call;
 use super::reply;
 use crate::Result;
 
-/// A body that may be left out.
+/// A body that may be left out, or be `null`.
 pub fn options<T: DeserializeOwned + Default>(call: &Call) -> Result<T> {
-    if call.text().trim().is_empty() { Ok(T::default()) } else { call.json() }
+    if matches!(call.text().trim(), "" | "null") { Ok(T::default()) } else { call.json() }
 }
 
 /// Says why a table takes no mapping of its columns or its history, which other products ask for.
