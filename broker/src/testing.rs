@@ -67,7 +67,7 @@ impl TestBroker {
         let (folder, clocks) = (TempDir::new().unwrap(), FakeClocks::new());
         let mut config = Config {
             data_dir: folder.path().into(),
-            min_free_bytes: Bytes(0),
+            min_free_bytes: Some(Bytes(0)),
             ..Config::default()
         };
         adjust(&mut config);
@@ -89,6 +89,10 @@ impl TestBroker {
     /// Goes on with the same clocks and another folder.
     pub fn reopen_on(self, folder: &std::path::Path) -> Self {
         let config = Config { data_dir: folder.to_owned(), ..self.broker.config.clone() };
+        self.restart_with(config)
+    }
+
+    pub fn restart_with(self, config: Config) -> Self {
         drop(self.broker);
         Self { broker: Broker::open(config, self.clocks.clone()).unwrap(), ..self }
     }

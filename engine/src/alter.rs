@@ -26,6 +26,8 @@ struct Draft<'a> {
     /// The ids of the key's columns. A statement that sets the key has none until it does.
     key: Vec<u32>,
     key_version: u32,
+    /// The size of the backfills so far, with their defaults filled in.
+    backfill_bytes: usize,
 }
 
 impl TableDef {
@@ -55,6 +57,7 @@ impl TableDef {
             revisions: old.revisions.clone(),
             key: old.key.iter().map(|&place| old.ids[place]).collect(),
             key_version: old.key_version,
+            backfill_bytes: 0,
         };
         if changes.iter().any(|change| matches!(change, ColumnChange::Key(_))) {
             draft.release_key()?;
@@ -124,6 +127,7 @@ impl Draft<'_> {
         let mut schema = Schema::new(self.version, self.columns, &key, shard_len, period.as_ref())?;
         (schema.collection, schema.added_fields) = (old.collection, self.added_fields);
         (schema.revisions, schema.key_version) = (self.revisions, self.key_version);
+        schema.carry_bytes = old.carry_bytes.max(self.limits.row_bytes);
         table.schema = Arc::new(schema);
         Ok(table)
     }
@@ -185,6 +189,14 @@ impl Draft<'_> {
     /// Adds `column`, which older rows have `json` for, or else an unknown value.
     fn backfill(&mut self, column: &Field, json: Option<&str>) -> Result<(), Error> {
         let json = json.map(|json| parse_canonical(column, json, self.limits)).transpose()?;
+        self.backfill_bytes += json.as_ref().map_or(0, String::len);
+        if self.backfill_bytes > self.limits.row_bytes {
+            let detail = format!(
+                "the values of BACKFILL come to more than limits.row_bytes, {}; give shorter ones",
+                self.limits.row_bytes
+            );
+            return Err(about(&column.name, Error::too_large(detail)));
+        }
         self.add(column)?;
         self.revise(self.columns.len() - 1, json.map_or(Effect::Forget, Effect::Backfill));
         Ok(())
@@ -354,7 +366,7 @@ impl Draft<'_> {
             Ok(())
         };
         let (id, Field { ty, .. }) = &mut self.columns[place];
-        *ty = edit_record(ty, steps, edit).map_err(|mut why| {
+        edit_record(ty, steps, edit).map_err(|mut why| {
             why.detail = format!("column {column:?} of {}: {}", self.table.name, why.detail);
             about(column, why)
         })?;

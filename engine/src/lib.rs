@@ -24,7 +24,7 @@ mod table;
 mod tests;
 mod types;
 
-pub use codec::{Carried, Decimal, EncodedRow, Key, Moment};
+pub use codec::{Carried, Decimal, EncodedRow, Growth, Key, Moment};
 pub use copy::Kinship;
 pub use dml::{Candidate, Dml, KeyRange, NewRow, Piece, Plan, Recalled, SystemTime, Ttl, Verb};
 pub use error::{Error, ErrorKind};

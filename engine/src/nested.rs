@@ -27,33 +27,28 @@ pub(super) fn folded_path(steps: &[Step], name: &str) -> Vec<String> {
     fields.chain([name]).map(fold).collect()
 }
 
-/// `ty`, after `edit` has changed the fields of the record that `steps` lead to.
+/// Has `edit` change the fields of the record that `steps` lead to in `ty`, which a failure spoils.
+/// Nothing is copied, since one statement can make thousands of edits to a very large type.
 pub(super) fn edit_record(
-    ty: &Type,
+    ty: &mut Type,
     steps: &[Step],
     edit: impl FnOnce(&mut Vec<Field>) -> Result<(), Error>,
-) -> Result<Type, Error> {
-    let record = |list| Fields::new(list).map(|fields| Type::Record(Box::new(fields)));
+) -> Result<(), Error> {
     match (ty, steps) {
         (Type::Record(fields), []) => {
-            let mut list = fields.to_vec();
+            let mut list = fields.take();
             edit(&mut list)?;
-            record(list)
+            **fields = Fields::new(list)?;
+            Ok(())
         }
         (Type::Record(fields), [Step::Field(name), rest @ ..]) => {
             let index = fields
                 .find(name)
                 .ok_or_else(|| Error::invalid(format!("there is no field {name:?} on the way")))?;
-            let mut list = fields.to_vec();
-            list[index].ty = edit_record(&fields[index].ty, rest, edit)?;
-            record(list)
+            edit_record(fields.type_mut(index), rest, edit)
         }
-        (Type::Array(element), [Step::Elements, rest @ ..]) => {
-            Ok(Type::Array(Box::new(edit_record(element, rest, edit)?)))
-        }
-        (Type::Map(element), [Step::Values, rest @ ..]) => {
-            Ok(Type::Map(Box::new(edit_record(element, rest, edit)?)))
-        }
+        (Type::Array(element), [Step::Elements, rest @ ..])
+        | (Type::Map(element), [Step::Values, rest @ ..]) => edit_record(element, rest, edit),
         _ => Err(Error::invalid(
             "the path does not lead to a RECORD; write .name to go into a RECORD, [] into an ARRAY \
              and .values() into a MAP",

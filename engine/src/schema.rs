@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::Period;
-use super::lineage::Revision;
+use super::codec::CARRY_BYTES;
+use super::lineage::{Effect, Revision};
 use super::nested::AddedField;
 use super::sql::PeriodClause;
 use super::stored::StoredSchema;
@@ -35,6 +36,8 @@ pub struct Schema {
     pub(super) added_fields: Vec<AddedField>,
     pub(super) revisions: Vec<Revision>,
     pub(super) key_version: u32,
+    /// What carrying a row into it may add to the row.
+    pub(super) carry_bytes: usize,
     pub(super) period: Option<Period>,
     generates: bool,
     generates_key: bool,
@@ -91,6 +94,7 @@ impl Schema {
             added_fields: Vec::new(),
             revisions: Vec::new(),
             key_version: 1,
+            carry_bytes: CARRY_BYTES,
             period,
         })
     }
@@ -133,6 +137,19 @@ impl Schema {
     /// Whether any key column has a generator.
     pub fn generates_key(&self) -> bool {
         self.generates_key
+    }
+
+    /// About the memory that it takes.
+    pub fn size_bytes(&self) -> usize {
+        let of_revision = |revision: &Revision| match &revision.effect {
+            Effect::Backfill(json) => json.len(),
+            Effect::Convert { from, to } => from.ty.size_bytes() + to.ty.size_bytes(),
+            Effect::Forget => 0,
+        };
+        let revisions = self.revisions.iter().map(|it| size_of::<Revision>() + of_revision(it));
+        let names = self.added_fields.iter().flat_map(|added| &added.path);
+        let names = names.map(|name| size_of::<AddedField>() + name.len());
+        size_of::<Self>() + self.columns.size_bytes() + revisions.chain(names).sum::<usize>()
     }
 
     /// The columns as the API shows them, in order.

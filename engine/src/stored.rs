@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::codec::CARRY_BYTES;
 use super::lineage::Revision;
 use super::nested::AddedField;
 use super::types::Field;
@@ -58,6 +59,8 @@ pub(super) struct StoredSchema {
     revisions: Vec<Revision>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     key_version: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    carry_bytes: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     period: Option<StoredPeriod>,
 }
@@ -166,6 +169,7 @@ impl From<Schema> for StoredSchema {
             added_fields: schema.added_fields.clone(),
             revisions: schema.revisions.clone(),
             key_version: (schema.key_version > 1).then_some(schema.key_version),
+            carry_bytes: (schema.carry_bytes > CARRY_BYTES).then_some(schema.carry_bytes),
             period: schema.period().map(|period| StoredPeriod {
                 name: period.name().into(),
                 from: schema.ids[period.columns[0]],
@@ -208,6 +212,7 @@ impl TryFrom<StoredSchema> for Schema {
         (schema.collection, schema.added_fields) = (stored.json_collection, stored.added_fields);
         (schema.revisions, schema.key_version) =
             (stored.revisions, stored.key_version.unwrap_or(1));
+        schema.carry_bytes = stored.carry_bytes.unwrap_or(CARRY_BYTES);
         Ok(schema)
     }
 }

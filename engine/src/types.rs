@@ -48,6 +48,16 @@ impl Type {
         !matches!(self, Self::Json | Self::Array(_) | Self::Map(_) | Self::Record(_))
     }
 
+    /// About the memory that it holds.
+    pub(super) fn size_bytes(&self) -> usize {
+        match self {
+            Self::Enum(symbols) => symbols.iter().map(|it| size_of::<String>() + it.len()).sum(),
+            Self::Array(element) | Self::Map(element) => size_of::<Self>() + element.size_bytes(),
+            Self::Record(fields) => size_of::<Fields>() + fields.size_bytes(),
+            _ => 0,
+        }
+    }
+
     /// Whether a key column can go from this type to `other`, and keep its bytes.
     pub(super) fn has_key_bytes_of(&self, other: &Self) -> bool {
         self == other || [self, other].iter().all(|ty| matches!(ty, Self::Integer | Self::Long))
@@ -164,6 +174,27 @@ impl Fields {
     /// Each name as a JSON string.
     pub fn labels(&self) -> &[String] {
         &self.labels
+    }
+
+    pub(super) fn type_mut(&mut self, index: usize) -> &mut Type {
+        &mut self.list[index].ty
+    }
+
+    pub(super) fn take(&mut self) -> Vec<Field> {
+        (self.labels, self.by_name) = Default::default();
+        std::mem::take(&mut self.list)
+    }
+
+    /// About the memory that they hold. Each name is also a label, and a key or two of the map.
+    pub(super) fn size_bytes(&self) -> usize {
+        let of_field = |field: &Field| {
+            let texts = [&field.source_type, &field.default, &field.comment];
+            size_of::<Field>()
+                + 4 * (size_of::<String>() + field.name.len())
+                + texts.into_iter().flatten().map(String::len).sum::<usize>()
+                + field.ty.size_bytes()
+        };
+        self.list.iter().map(of_field).sum()
     }
 }
 

@@ -10,9 +10,10 @@ use tokio_util::task::TaskTracker;
 
 use crate::Result;
 use crate::app::Broker;
-use crate::store::{Reclaimer, Scrub, Store};
+use crate::store::{Mender, Reclaimer, Scrub, Store};
 
 const ROW_EXPIRY_EVERY: Duration = Duration::from_millis(250);
+const MEND_EVERY: Duration = Duration::from_millis(250);
 const PROGRESS_EVERY: Duration = Duration::from_secs(1);
 const INDEX_EVERY: Duration = Duration::from_secs(1);
 const RECLAIM_EVERY: Duration = Duration::from_secs(5);
@@ -45,6 +46,16 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
         let reclaimer = reclaimer.clone();
         async move { broker.blocking(move |broker| Ok(reclaimer.lock().run(&broker.store)?)).await }
     }));
+    let mender = Arc::new(Mutex::new(Mender::default()));
+    tokio::spawn(repeat(
+        broker.clone(),
+        "keep the disk off its floor",
+        MEND_EVERY,
+        move |broker| {
+            let mender = mender.clone();
+            async move { broker.blocking(move |broker| mend_disk(broker, &mut mender.lock())).await }
+        },
+    ));
     tokio::spawn(repeat(broker.clone(), "prune history", RECLAIM_EVERY, prune_history));
 }
 
@@ -70,9 +81,13 @@ pub async fn prune_history(broker: Arc<Broker>) -> Result<()> {
     broker.blocking(|broker| Ok(broker.store.free_history()?)).await
 }
 
+fn mend_disk(broker: &Broker, mender: &mut Mender) -> Result<()> {
+    mender.run(&broker.store, broker.config.min_free_bytes(), || save_progress_and_trim(broker))
+}
+
 pub fn save_progress_and_trim(broker: &Broker) -> Result<()> {
     broker.subscriptions.save_progress()?;
-    broker.subscriptions.trim_log(broker.config.log_retention, broker.config.log_max_bytes.0)
+    broker.subscriptions.trim_log(broker.config.log_retention, broker.config.log_max_bytes())
 }
 
 async fn repeat<F: Future<Output = Result<()>>>(

@@ -17,7 +17,7 @@ use crate::config::Config;
 use crate::publish::kafka::Publishers;
 use crate::query::{self, Database};
 use crate::sources::Sources;
-use crate::store::{CacheSizes, Store};
+use crate::store::{CacheSizes, Store, disk_bytes};
 use crate::subscriptions::Subscriptions;
 use crate::telemetry::Telemetry;
 use crate::writer::{Writer, WriterSettings};
@@ -43,14 +43,15 @@ pub struct Broker {
 
 impl Broker {
     /// Opens the store and starts the writer. Nothing else runs yet.
-    pub fn open(config: Config, time: Arc<dyn TimeSource>) -> anyhow::Result<Arc<Self>> {
+    pub fn open(mut config: Config, time: Arc<dyn TimeSource>) -> anyhow::Result<Arc<Self>> {
+        config.disk_bytes = disk_bytes(&config.data_dir);
         let access = Access::load(&config)?;
         let sixteenth = usize::try_from(config.cache_bytes.0 / 16)?;
         let caches = CacheSizes { database_bytes: 6 * sixteenth, tail_bytes: sixteenth };
         let writer = WriterSettings {
             limits: config.limits,
             hot_rows_bytes: 9 * sixteenth,
-            min_free_bytes: config.min_free_bytes.0,
+            min_free_bytes: config.min_free_bytes(),
         };
         let store = Arc::new(Store::open(&config.data_dir, caches, time)?);
         let (telemetry, stopping) = (Arc::new(Telemetry::new()?), CancellationToken::new());

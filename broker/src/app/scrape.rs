@@ -77,7 +77,7 @@ fn store(broker: &Broker) {
         ("log_head_position", "The last position committed.", head.position),
         ("log_earliest_position", "The earliest position that can be read.", floor.position + 1),
         ("log_bytes", "The size of the log, before compression.", head.offset - floor.offset),
-        ("log_max_bytes", "The size past which the log is trimmed.", broker.config.log_max_bytes.0),
+        ("log_max_bytes", "The size past which the log is trimmed.", broker.config.log_max_bytes()),
     ];
     sizes.into_iter().for_each(|(name, help, value)| gauge(name, help, &[], value as f64));
     if let Some(free_bytes) = store.free_bytes() {
@@ -89,7 +89,7 @@ fn store(broker: &Broker) {
         );
     }
     let help = "The free space below which writes to rows are refused.";
-    gauge("disk_min_free_bytes", help, &[], broker.config.min_free_bytes.0 as f64);
+    gauge("disk_min_free_bytes", help, &[], broker.config.min_free_bytes() as f64);
     let help = "How far the wall clock is ahead of the broker's.";
     gauge("wall_clock_offset_seconds", help, &[], store.clock.wall_offset_seconds());
     let help = "How much longer the broker must run before it trusts a wall clock that has jumped.";

@@ -38,7 +38,7 @@ pub struct Args {
     /// How long the log keeps changes that no subscription needs [default: 7d]
     #[arg(long, env = "ERSTWHILE_LOG_RETENTION", value_name = "DURATION")]
     log_retention: Option<Span>,
-    /// The size past which the log is trimmed, needed or not [default: 20GiB]
+    /// The size past which the log is trimmed, needed or not [default: a quarter of the disk, up to 20GiB]
     #[arg(long, env = "ERSTWHILE_LOG_MAX_BYTES", value_name = "SIZE")]
     log_max_bytes: Option<Bytes>,
     /// Listen beyond loopback with no token, though anyone who reaches the port can do anything
@@ -68,7 +68,7 @@ impl Args {
         config.kafka.brokers = self.kafka.or(config.kafka.brokers);
         config.sqlite_dir = self.sqlite_dir.or(config.sqlite_dir);
         config.log_retention = self.log_retention.unwrap_or(config.log_retention);
-        config.log_max_bytes = self.log_max_bytes.unwrap_or(config.log_max_bytes);
+        config.log_max_bytes = self.log_max_bytes.or(config.log_max_bytes);
         config.insecure = self.insecure.unwrap_or(config.insecure);
         config.log_format = self.log_format.unwrap_or(config.log_format);
         config.log_level = self.log_level.unwrap_or(config.log_level);

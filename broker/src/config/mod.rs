@@ -27,9 +27,11 @@ pub struct Config {
     pub tokens: BTreeMap<String, TokenConfig>,
     pub tls: Option<TlsConfig>,
     pub log_retention: Span,
-    pub log_max_bytes: Bytes,
-    /// Rows are refused while the disk has less than this free.
-    pub min_free_bytes: Bytes,
+    pub log_max_bytes: Option<Bytes>,
+    pub min_free_bytes: Option<Bytes>,
+    /// The size of the data folder's disk, once the broker has looked.
+    #[serde(skip)]
+    pub disk_bytes: u64,
     /// Shared among RocksDB's blocks and memtables, hot rows and the newest commits.
     pub cache_bytes: Bytes,
     pub log_format: LogFormat,
@@ -53,8 +55,9 @@ impl Default for Config {
             tokens: BTreeMap::new(),
             tls: None,
             log_retention: Span::from_seconds(7 * 86_400),
-            log_max_bytes: Bytes(20 << 30),
-            min_free_bytes: Bytes(256 << 20),
+            log_max_bytes: None,
+            min_free_bytes: None,
+            disk_bytes: u64::MAX,
             cache_bytes: Bytes(256 << 20),
             log_format: LogFormat::Text,
             log_level: LogLevel::Info,
@@ -173,6 +176,16 @@ impl Config {
         })
     }
 
+    /// The size past which the log is trimmed. Its images may take as much again.
+    pub fn log_max_bytes(&self) -> u64 {
+        self.log_max_bytes.map_or((self.disk_bytes / 4).min(20 << 30), |bytes| bytes.0)
+    }
+
+    /// Rows are refused while the disk has less than this free.
+    pub fn min_free_bytes(&self) -> u64 {
+        self.min_free_bytes.map_or((self.disk_bytes / 8).min(256 << 20), |bytes| bytes.0)
+    }
+
     /// Whether it may listen beyond loopback, and answer to any host name.
     pub fn may_be_reached_from_afar(&self) -> bool {
         self.insecure || !self.tokens.is_empty()
@@ -200,7 +213,7 @@ impl Config {
             self.listen
         );
         ensure!(self.log_retention > Span::ZERO, "log_retention must be at least 1s");
-        ensure!(self.log_max_bytes.0 > 0, "log_max_bytes must be more than 0");
+        ensure!(self.log_max_bytes != Some(Bytes(0)), "log_max_bytes must be more than 0");
         ensure!(self.cache_bytes.0 >= 16 << 20, "cache_bytes must be at least 16MiB");
         if let Some(folder) = &self.sqlite_dir {
             ensure!(folder.is_dir(), "the --sqlite-dir, {}, is not a folder", folder.display());
@@ -269,10 +282,21 @@ mod tests {
         let text = "log_max_bytes = '2 GiB'\nmin_free_bytes = 4096\nlog_retention = '48 HOURS'\n\
                     [limits]\nrow_bytes = '1MiB'\ncolumns = 9";
         let config = Config::parse(text).unwrap();
-        assert_eq!(config.log_max_bytes, Bytes(2 << 30));
-        assert_eq!(config.min_free_bytes, Bytes(4096));
+        assert_eq!(config.log_max_bytes(), 2 << 30);
+        assert_eq!(config.min_free_bytes(), 4096);
         assert_eq!(config.limits, Limits { row_bytes: 1 << 20, columns: 9, ..Limits::default() });
         assert_eq!(config.log_retention.seconds(), 172_800);
+    }
+
+    #[test]
+    fn the_bounds_shrink_with_the_disk_unless_they_are_set() {
+        let bounds = |text, disk_bytes| {
+            let config = Config { disk_bytes, ..Config::parse(text).unwrap() };
+            (config.log_max_bytes(), config.min_free_bytes())
+        };
+        assert_eq!(bounds("", 400 << 20), (100 << 20, 50 << 20));
+        assert_eq!(bounds("", 1 << 40), (20 << 30, 256 << 20));
+        assert_eq!(bounds("log_max_bytes = '1GiB'\nmin_free_bytes = 0", 400 << 20), (1 << 30, 0));
     }
 
     #[test]

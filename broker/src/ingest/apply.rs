@@ -202,7 +202,7 @@ impl Applier<'_, '_> {
         };
         let mut row_id = None;
         if let Some(old) = self.group.rows.get(index) {
-            old.upgrade(table)?;
+            old.upgrade_or_abridge(table)?;
             row_id = Some(old.row_id);
         }
         let (mut source_expiry, mut stamp) = (None, None);

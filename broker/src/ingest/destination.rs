@@ -8,7 +8,7 @@ use super::commit::{self, Delivery, SourceTransaction};
 use super::stage::Stage;
 use crate::Result;
 use crate::store::{SourceId, SourceState, Spool, Store, Table, TableId};
-use crate::writer::{Writer, check_space};
+use crate::writer::{Room, Writer};
 
 const PAGE_ROWS: usize = 8192;
 
@@ -120,7 +120,7 @@ impl Destination {
 
     /// Refuses to set `bytes` aside on a disk that is nearly full.
     pub(super) fn check_space(&self, bytes: usize) -> Result<()> {
-        Ok(check_space(self.store.free_bytes().unwrap_or(u64::MAX), bytes, self.min_free_bytes)?)
+        Ok(Room::new(&self.store, self.min_free_bytes).admit(bytes)?)
     }
 
     pub(super) fn clear_aside(&self, table: TableId, kinds: &[Aside]) -> Result<()> {

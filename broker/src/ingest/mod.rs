@@ -27,6 +27,7 @@ mod destination;
 mod diff;
 mod duplicates;
 mod failure;
+mod growth;
 mod layout;
 mod monitor;
 mod names;

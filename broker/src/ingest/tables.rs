@@ -127,13 +127,14 @@ impl Ingest {
         let moves_rows = shape.key == Key::None && !edits.iter().all(keeps_values);
         let altered = match edits.is_empty() {
             true => table.clone(),
-            false => match self.alter(id, Ddl::migrate(table.name().to_owned(), edits)) {
-                Ok(altered) => altered,
-                Err(problem) => {
+            false => {
+                let statement = Ddl::migrate(table.name().to_owned(), edits);
+                if let Err(problem) = self.check_alter(id, &statement).await? {
                     self.cannot_hold(id, problem);
                     return Ok(());
                 }
-            },
+                self.alter(id, statement)?
+            }
         };
         let schema = altered.schema();
         let (layout, columns) = wanted.lay_out(schema);

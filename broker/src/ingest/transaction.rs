@@ -19,7 +19,7 @@ pub(super) struct Open {
     rows: usize,
     bytes: usize,
     /// Set once it is past the limits.
-    stage: Option<Stage>,
+    pub stage: Option<Stage>,
     /// The copies that have a row which waits for its key.
     pub crowded: Vec<CopyId>,
 }

@@ -65,7 +65,7 @@ impl Sources {
             store,
             writer,
             limits: config.limits,
-            min_free_bytes: config.min_free_bytes.0,
+            min_free_bytes: config.min_free_bytes(),
             secrets: config.secrets.clone(),
             sqlite_dir: config.sqlite_dir.clone(),
             stopping,

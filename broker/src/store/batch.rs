@@ -74,6 +74,7 @@ impl<'a> Batch<'a> {
         let db = &self.store.db;
         match row {
             Some(row) => {
+                self.store.row_sizes.note(key.table().unwrap_or_default(), row);
                 self.scratch.clear();
                 row.encode(&mut self.scratch);
                 self.writes.put_cf(db.handle(Family::Rows), &key.0, &self.scratch);
@@ -98,6 +99,9 @@ impl<'a> Batch<'a> {
 
     /// Creates, redefines or drops a table.
     pub fn set_table(&mut self, table: Table) {
+        if self.store.catalog().by_id(table.id).is_err() {
+            self.store.row_sizes.begin(table.id);
+        }
         self.tables.push(table);
     }
 
@@ -129,6 +133,7 @@ impl<'a> Batch<'a> {
         }
         db.put_json(&mut self.writes, Key::Head, &self.head)?;
         store.catalog().sequences.save(db, &mut self.writes)?;
+        store.row_sizes.save(db, &mut self.writes)?;
         db.write_unsynced(self.writes)?;
         db.position.store(self.head.position, Ordering::Release);
         if let Some(expiry) = slots.values().map(|slot| slot.first_expiry).min() {

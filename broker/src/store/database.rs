@@ -5,6 +5,7 @@
 //!   stops, and the next start finds out from the write-ahead log.
 
 mod checkpoint;
+mod files;
 mod health;
 mod opening;
 mod witnessed;
@@ -340,11 +341,14 @@ impl Database {
 
     /// Rewrites the files that hold any key from `first` to `last`, and waits for it.
     pub fn compact(&self, first: Key<'_>, last: Key<'_>) {
+        self.compact_keys(first.family(), Some(&first.encode()), Some(&last.encode()));
+    }
+
+    fn compact_keys(&self, family: Family, first: Option<&[u8]>, last: Option<&[u8]>) {
         let mut options = CompactOptions::default();
         options.set_exclusive_manual_compaction(false);
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-        let handle = self.handle(first.family());
-        self.db.compact_range_cf_opt(handle, Some(first.encode()), Some(last.encode()), &options);
+        self.db.compact_range_cf_opt(self.handle(family), first, last, &options);
     }
 
     /// Ends flushes and compactions early, for a quick shutdown. Nothing is written after it.

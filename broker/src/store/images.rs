@@ -72,7 +72,12 @@ impl<'a> ImageReader<'a> {
             return Ok(Some(Cow::Borrowed(&images.value)));
         }
         let first = self.block.header.first;
-        match self.store.db.get(Key::Images { expires_at, first, table })? {
+        let value = self.store.db.get(Key::Images { expires_at, first, table })?;
+        if value.is_none() {
+            // They go with their block, which may have been trimmed since it was read.
+            self.store.check_retained(first)?;
+        }
+        match value {
             Some(value) if Decoder::versioned(&value).is_some() => Ok(Some(value.to_vec().into())),
             // They expired, and were compacted away, since the check above.
             None if self.store.has_passed(expires_at)? => Ok(None),

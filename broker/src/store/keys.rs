@@ -28,6 +28,8 @@ pub enum Key<'a> {
     Schema(TableId, u32),
     /// The last value of an identity column.
     Sequence(SequenceId),
+    /// How large a table's rows are at most.
+    RowSizes(TableId),
     Subscription(&'a str),
     /// The topics of a Kafka subscription that came with a restore, and has not been resumed since.
     Inherited(&'a str),
@@ -81,6 +83,7 @@ impl Key<'_> {
             Self::Table(..) => 0x10,
             Self::Schema(..) => 0x11,
             Self::Sequence(..) => 0x12,
+            Self::RowSizes(..) => 0x13,
             Self::Subscription(..) => 0x20,
             Self::LastGeneration => 0x21,
             Self::Source(..) => 0x22,
@@ -131,7 +134,7 @@ impl Key<'_> {
         match *self {
             Self::StoreId | Self::Head | Self::SettledTime | Self::LogFloor => {}
             Self::Forks | Self::Format | Self::Doubt | Self::Batches | Self::LastGeneration => {}
-            Self::Table(table) => key.extend(table.to_be_bytes()),
+            Self::Table(table) | Self::RowSizes(table) => key.extend(table.to_be_bytes()),
             Self::Schema(table, version) => {
                 key.extend(table.to_be_bytes());
                 key.extend(version.to_be_bytes());

@@ -155,13 +155,22 @@ impl Store {
         Ok(low)
     }
 
+    /// Has the next trim treat this share of the log, from its start, as past its retention.
+    pub(super) fn shed_log(&self, share: f64) {
+        let mut shed_offset = self.trimming.lock();
+        let (floor, head) = (self.floor().offset, self.head().offset);
+        *shed_offset = floor + ((head - floor) as f64 * share.min(1.0)).ceil() as u64;
+    }
+
     /// Drops the transactions that are older than `keep_since` and end before `needed`, and as many
     /// more as it takes to fit `max_bytes`. The newest transaction is never dropped for its size.
     pub fn trim_log(&self, keep_since: Time, needed: u64, max_bytes: u64) -> Result<()> {
-        let _trimming = self.trimming.lock();
+        let mut trimming = self.trimming.lock();
+        let shed_offset = std::mem::take(&mut *trimming);
         let (floor, head) = (self.floor(), self.head());
         let earliest = self.search(floor, head, |header| {
-            (header.committed_at < keep_since && header.tx_last < needed)
+            let is_old = header.committed_at < keep_since || header.offset < shed_offset;
+            (is_old && header.tx_last < needed)
                 || (head.offset - header.offset > max_bytes && header.tx_last < head.position)
         })?;
         if earliest == floor.position + 1 {

@@ -18,6 +18,7 @@ mod error;
 mod folder;
 #[cfg(test)]
 mod format_test;
+mod growth;
 mod history;
 mod idempotency;
 mod images;
@@ -36,6 +37,7 @@ mod sequences;
 mod snapshots;
 mod sourced;
 mod sources;
+mod space;
 mod staging;
 mod subscriptions;
 mod time;
@@ -64,6 +66,8 @@ pub use self::entry::{Entry, RowChange};
 pub use self::epochs::Epochs;
 pub use self::error::{Error, Result};
 use self::folder::Folder;
+pub use self::growth::GrowthCheck;
+use self::growth::RowSizes;
 use self::history::Pruning;
 pub use self::history::{
     Closed, Deletion, Export, History, Remaining, Series, Signature, Stamp, Version, VersionKey,
@@ -86,6 +90,8 @@ use self::snapshots::Snapshots;
 use self::sourced::SourceStates;
 pub use self::sourced::{HistoryMode, Owner, SourceId, SourceState};
 pub use self::sources::{ResumeRequest, SourceRecord};
+use self::space::Shortage;
+pub use self::space::{FLOOR_BYTES, Mender, disk_bytes};
 pub use self::staging::Spool;
 pub use self::subscriptions::{
     KafkaRecord, KeySpellings, Landmark, SchemaVersions, SubscriptionRecord,
@@ -108,14 +114,16 @@ pub struct Store {
     floor: Mutex<Mark>,
     tail: RwLock<Tail>,
     ledger: Mutex<Ledger>,
+    row_sizes: RowSizes,
     snapshots: Snapshots,
     pruning: Mutex<Pruning>,
     /// No image that may still be in the write-ahead log expires before this, in microseconds.
     unflushed_expiry: AtomicI64,
     /// Tables whose rows are deleted but still take space.
     just_dropped: Mutex<Vec<TableId>>,
-    /// Held while the floor moves.
-    trimming: Mutex<()>,
+    shortage: Shortage,
+    /// Held while the floor moves. It has the offset before which the disk wants the log trimmed.
+    trimming: Mutex<u64>,
     /// Held while the settled time or the last generation is written, so that neither goes back.
     counters: Mutex<()>,
     /// Held while there is a backup.
@@ -183,9 +191,11 @@ impl Store {
             floor: Mutex::new(floor),
             tail: RwLock::new(Tail::new(tail_bytes)),
             ledger: Mutex::new(Ledger::load(&db)?),
+            row_sizes: RowSizes::load(&db)?,
             pruning: Mutex::new(Pruning::load(&db, head.time)?),
             unflushed_expiry: AtomicI64::new(i64::MAX),
             just_dropped: Mutex::default(),
+            shortage: Shortage::default(),
             trimming: Mutex::default(),
             counters: Mutex::default(),
             backing_up: Mutex::default(),

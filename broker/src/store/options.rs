@@ -3,6 +3,7 @@
 //! Memtables, indexes and blocks share one cache, which bounds their memory.
 
 use std::ffi::CStr;
+use std::path::Path;
 
 use rocksdb::compaction_filter::CompactionFilter;
 use rocksdb::compaction_filter_factory::{CompactionFilterContext, CompactionFilterFactory};
@@ -14,6 +15,7 @@ use rocksdb::{
 use super::codec::Decoder;
 use super::database::{Family, Horizon};
 use super::history::Cuts;
+use super::space::disk_bytes;
 
 /// The defaults, except that files do not name the host, since backups take them elsewhere.
 pub fn anonymous() -> Result<Options, rocksdb::Error> {
@@ -29,11 +31,13 @@ pub fn plain() -> Result<Options, rocksdb::Error> {
 }
 
 pub fn for_database(
+    path: &Path,
     cache_bytes: usize,
     settled_time: &Horizon,
     trimmed_position: &Horizon,
     history_cuts: &Cuts,
 ) -> Result<(Options, Vec<ColumnFamilyDescriptor>), rocksdb::Error> {
+    let disk_bytes = disk_bytes(path);
     let cache = Cache::new_lru_cache(cache_bytes);
     let memtables = WriteBufferManager::new_write_buffer_manager_with_cache(
         cache_bytes * 7 / 8,
@@ -44,7 +48,7 @@ pub fn for_database(
     options.create_if_missing(true);
     options.create_missing_column_families(true);
     options.set_write_buffer_manager(&memtables);
-    options.set_max_total_wal_size(256 << 20);
+    options.set_max_total_wal_size((disk_bytes / 16).clamp(1 << 20, 256 << 20));
     // A file that is synced all at once holds up the write-ahead log's syncs behind it.
     options.set_bytes_per_sync(1 << 20);
     options.set_max_open_files(512);
@@ -55,7 +59,7 @@ pub fn for_database(
     let families = Family::ALL.map(|family| {
         // Releasing a snapshot makes RocksDB rewrite each file of the last level once, only to drop
         // its sequence numbers. The writer releases one with every batch.
-        let mut options = for_family(family, &cache, cache_bytes)
+        let mut options = for_family(family, &cache, cache_bytes, disk_bytes)
             .get_options_from_string("bottommost_file_compaction_delay=1000000000")?;
         let expiring = match family {
             Family::Images => Some((settled_time, Side::Key)),
@@ -64,7 +68,12 @@ pub fn for_database(
             _ => None,
         };
         if let Some((horizon, side)) = expiring {
-            options.set_compaction_filter_factory(Expiry { horizon: horizon.clone(), side });
+            let trimmed = (family == Family::Images).then(|| trimmed_position.clone());
+            options.set_compaction_filter_factory(Expiry {
+                horizon: horizon.clone(),
+                side,
+                trimmed,
+            });
         }
         if family == Family::History {
             options.set_compaction_filter_factory(history_cuts.clone());
@@ -74,19 +83,26 @@ pub fn for_database(
     Ok((options, families.into_iter().collect::<Result<_, rocksdb::Error>>()?))
 }
 
-fn for_family(family: Family, cache: &Cache, cache_bytes: usize) -> Options {
+fn for_family(family: Family, cache: &Cache, cache_bytes: usize, disk_bytes: u64) -> Options {
+    // A compaction must fit in the default floor, an eighth of a small disk. RocksDB also sets a
+    // memtable's size aside for each write-ahead log.
+    let file_bytes = (disk_bytes / 256).max(256 << 10);
+    let memtable = |bytes: usize| bytes.min(usize::try_from(file_bytes).unwrap_or(usize::MAX));
+    let level_bytes = (8 * file_bytes).min(512 << 20);
     let mut table = BlockBasedOptions::default();
     table.set_block_cache(cache);
     table.set_cache_index_and_filter_blocks(true);
     table.set_pin_l0_filter_and_index_blocks_in_cache(true);
     let mut options = Options::default();
     options.set_compression_type(DBCompressionType::Lz4);
-    options.set_target_file_size_base(32 << 20);
-    options.set_write_buffer_size(cache_bytes / 8);
+    options.set_target_file_size_base(file_bytes.min(32 << 20));
+    options.set_max_bytes_for_level_base(level_bytes.min(256 << 20));
+    options.set_max_compaction_bytes((8 * file_bytes).min(800 << 20));
+    options.set_write_buffer_size(memtable(cache_bytes / 8));
     match family {
         Family::Rows => {
             table.set_bloom_filter(10.0, false);
-            options.set_write_buffer_size(cache_bytes / 3);
+            options.set_write_buffer_size(memtable(cache_bytes / 3));
             // The writer reads only rows that it has not written lately, which are seldom there.
             options.set_memtable_prefix_bloom_ratio(0.02);
             options.set_memtable_whole_key_filtering(true);
@@ -94,7 +110,7 @@ fn for_family(family: Family, cache: &Cache, cache_bytes: usize) -> Options {
             let [none, lz4] = [DBCompressionType::None, DBCompressionType::Lz4];
             options.set_compression_per_level(&[none, none, lz4]);
             options.set_level_zero_file_num_compaction_trigger(6);
-            options.set_max_bytes_for_level_base(512 << 20);
+            options.set_max_bytes_for_level_base(level_bytes);
         }
         Family::Idempotency => {
             table.set_bloom_filter(10.0, false);
@@ -106,7 +122,7 @@ fn for_family(family: Family, cache: &Cache, cache_bytes: usize) -> Options {
             options.set_compression_options(-14, -8, 0, 0);
             // Files are written in key order and need only move down. While they wait for that,
             // they must neither be merged with each other nor hold up writes.
-            options.set_max_compaction_bytes(cache_bytes as u64 / 8);
+            options.set_max_compaction_bytes(level_bytes.min(cache_bytes as u64 / 8));
             options.set_level_zero_file_num_compaction_trigger(2);
             options.set_level_zero_slowdown_writes_trigger(128);
             options.set_level_zero_stop_writes_trigger(192);
@@ -119,7 +135,8 @@ fn for_family(family: Family, cache: &Cache, cache_bytes: usize) -> Options {
             options.set_level_zero_file_num_compaction_trigger(24);
             options.set_level_zero_slowdown_writes_trigger(96);
             options.set_level_zero_stop_writes_trigger(128);
-            options.set_max_bytes_for_level_base(512 << 20);
+            options.set_write_buffer_size(memtable(cache_bytes / 2) / 4);
+            options.set_max_bytes_for_level_base(level_bytes);
             options.set_max_bytes_for_level_multiplier(6.0);
         }
         Family::Staging => {
@@ -127,7 +144,9 @@ fn for_family(family: Family, cache: &Cache, cache_bytes: usize) -> Options {
             // Its records are read once and then all removed, so its files are never worth merging.
             options.set_disable_auto_compactions(true);
         }
-        Family::Catalog | Family::RowExpiry => options.set_write_buffer_size(cache_bytes / 32),
+        Family::Catalog | Family::RowExpiry => {
+            options.set_write_buffer_size(memtable(cache_bytes / 32))
+        }
     }
     options.set_block_based_table_factory(&table);
     options
@@ -145,6 +164,8 @@ enum Side {
 struct Expiry {
     horizon: Horizon,
     side: Side,
+    /// For images, which go with their block of the log. Its position follows their expiry.
+    trimmed: Option<Horizon>,
 }
 
 impl CompactionFilter for Expiry {
@@ -153,9 +174,14 @@ impl CompactionFilter for Expiry {
             Side::Key => key,
             Side::Value => value,
         };
-        match bytes.get(1..).and_then(|bytes| Decoder(bytes).u64()) {
-            Some(number) if number <= self.horizon.get() => CompactionDecision::Remove,
-            _ => CompactionDecision::Keep,
+        let has_passed = |offset: usize, horizon: &Horizon| {
+            let number = bytes.get(offset..).and_then(|bytes| Decoder(bytes).u64());
+            number.is_some_and(|number| number <= horizon.get())
+        };
+        let is_trimmed = self.trimmed.as_ref().is_some_and(|trimmed| has_passed(9, trimmed));
+        match is_trimmed || has_passed(1, &self.horizon) {
+            true => CompactionDecision::Remove,
+            false => CompactionDecision::Keep,
         }
     }
 

@@ -76,12 +76,11 @@ impl Reclaimer {
         if dead_bytes == 0 {
             return Ok(());
         }
-        let (first, last) = (Key::Block(0), Key::Block(floor.position));
-        store.db.drop_files(first, last)?;
+        store.drop_trimmed_files()?;
         // A log at its cap is trimmed all the time, and mostly freed by whole files.
         let live_bytes = store.head().offset - floor.offset;
         if live_bytes == 0 || dead_bytes >= WORTH_A_REWRITE_BYTES.max(live_bytes / 64) {
-            store.db.compact(first, last);
+            store.db.compact(Key::Block(0), Key::Block(floor.position));
             self.log_offset = floor.offset;
         }
         Ok(())
@@ -93,5 +92,12 @@ impl Reclaimer {
             // No row's key is empty, so this ends short of the next table's rows.
             store.db.compact(Key::Row(table, &[]), Key::Row(table + 1, &[]));
         }
+    }
+}
+
+impl Store {
+    /// Unlinks the files that hold only trimmed blocks.
+    pub(super) fn drop_trimmed_files(&self) -> Result<()> {
+        self.db.drop_files(Key::Block(0), Key::Block(self.floor().position))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use erstwhile_engine::Carried;
+use erstwhile_engine::{Carried, ErrorKind};
 use erstwhile_schemas::Time;
 
 use super::codec::{Decoder, Encode, VERSION, damaged};
@@ -86,6 +86,8 @@ pub struct AsWritten {
     json: String,
     /// The ids of the columns that are null in the upgraded row because their values are not known.
     unknown: Vec<u32>,
+    /// They are null only because the row is too large with them.
+    is_abridged: bool,
 }
 
 const EXPIRES: u8 = 1;
@@ -211,19 +213,35 @@ impl RowRecord {
 
     /// Has the row read in its table's current schema.
     pub fn upgrade(&mut self, table: &Table) -> Result<()> {
+        self.carry(table, false)
+    }
+
+    /// As [`Self::upgrade`], for a row that is about to be deleted or replaced. One that has grown too
+    /// large to be read is left with unknown values, so that it can still go.
+    pub fn upgrade_or_abridge(&mut self, table: &Table) -> Result<()> {
+        self.carry(table, true)
+    }
+
+    fn carry(&mut self, table: &Table, may_abridge: bool) -> Result<()> {
         let schema = table.schema();
-        if self.schema_version == schema.version {
+        let was_abridged = self.as_written.as_ref().is_some_and(|written| written.is_abridged);
+        if self.schema_version == schema.version && (may_abridge || !was_abridged) {
             return Ok(());
         }
         let (schema_version, json) = self.written();
         let written_in = table.schema_at(schema_version);
         let written_in = written_in.ok_or_else(|| damaged("a row's schema is missing"))?;
-        let Carried { json, mut unknown } = schema.carry(json, written_in)?;
+        let (Carried { json, mut unknown }, is_abridged) = match schema.carry(json, written_in) {
+            Err(error) if may_abridge && error.kind == ErrorKind::TooLarge => {
+                (schema.abridge(json, written_in)?, true)
+            }
+            carried => (carried?, false),
+        };
         let verified_in = self.review.verified_in.max(table.verified_in.unwrap_or(0));
-        unknown.retain(|&id| schema.unknown_since(id) > verified_in);
+        unknown.retain(|&id| is_abridged || schema.unknown_since(id) > verified_in);
         let replaced = std::mem::replace(&mut self.json, json);
         let json = self.as_written.take().map_or(replaced, |written| written.json);
-        self.as_written = Some(Box::new(AsWritten { schema_version, json, unknown }));
+        self.as_written = Some(Box::new(AsWritten { schema_version, json, unknown, is_abridged }));
         self.schema_version = schema.version;
         Ok(())
     }

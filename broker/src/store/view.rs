@@ -38,12 +38,22 @@ impl Store {
         range: &KeyRange,
         mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool, E>,
     ) -> Result<bool, E> {
-        let (view, from) = (view.0.as_deref(), Key::Row(table.id, &range.from));
-        let mut visit = |key: &[u8], value: &[u8]| {
-            let mut row = RowRecord::decode(value)?;
+        self.visit_stored_rows(view, table, range, |key, mut row| {
             row.upgrade(table)?;
             visit(key, row)
-        };
+        })
+    }
+
+    /// As [`Self::visit_rows`], but each is in the schema that it was written in.
+    pub fn visit_stored_rows<E: From<Error>>(
+        &self,
+        view: &RowView,
+        table: &Table,
+        range: &KeyRange,
+        mut visit: impl FnMut(&[u8], RowRecord) -> Result<bool, E>,
+    ) -> Result<bool, E> {
+        let (view, from) = (view.0.as_deref(), Key::Row(table.id, &range.from));
+        let mut visit = |key: &[u8], value: &[u8]| visit(key, RowRecord::decode(value)?);
         if range.is_one_key {
             let value = self.db.get_in(view, from)?;
             return value.map_or(Ok(true), |value| visit(&range.from, &value));

@@ -1,9 +1,9 @@
 //! What a DDL statement does to the catalog.
 
-use erstwhile_engine::{Ddl, Limits, TableDef};
+use erstwhile_engine::{Ddl, Growth, Limits, TableDef};
 
 use super::{Error, Result};
-use crate::store::{Catalog, Table};
+use crate::store::{Catalog, GrowthCheck, Table};
 
 /// Refuses a client's `statement` if the table's source alone may do that.
 pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
@@ -37,6 +37,16 @@ pub fn check_local(catalog: &Catalog, statement: &Ddl) -> Result<()> {
         ))),
         None => Ok(()),
     }
+}
+
+/// Refuses a statement that leaves `table`, if it can make rows larger and `check` has not found that
+/// all fit.
+pub fn check_growth(catalog: &Catalog, table: &Table, check: Option<GrowthCheck>) -> Result<()> {
+    let grows = |old: &Table| table.schema().growth_since(old.schema()) != Growth::NONE;
+    if !catalog.by_id(table.id).is_ok_and(|old| grows(old)) {
+        return Ok(());
+    }
+    Ok(check.filter(|check| check.is_of(table)).ok_or(Error::TableChanged)?.verdict()?)
 }
 
 /// The table as it stands after `statement` at `position`, or `None` if there is nothing to do.

@@ -21,7 +21,10 @@ pub enum Error {
     /// The write would take the disk's reserve.
     DiskFull {
         free_bytes: u64,
-        min_free_bytes: u64,
+        /// The reserve, and what the write needs.
+        wanted_bytes: u64,
+        /// It adds no row, and so could have had half of the reserve.
+        is_last_reserve: bool,
     },
     /// An op's `if` did not hold.
     ConditionFailed(String),
@@ -120,14 +123,20 @@ impl From<Error> for Problem {
                 "the table's columns kept changing under this write, which was not applied; try \
                  again",
             ),
-            Error::DiskFull { free_bytes, min_free_bytes } => Self::new(
-                ErrorCode::StorageFull,
-                format!(
-                    "the disk has {free_bytes} bytes free, and the broker keeps {min_free_bytes} \
-                     in reserve (min_free_bytes); nothing was written, and writes go on once there \
-                     is room"
-                ),
-            ),
+            Error::DiskFull { free_bytes, wanted_bytes, is_last_reserve } => {
+                let remedy = match is_last_reserve {
+                    true => "delete fewer rows at a time, DROP a table, or enlarge the disk",
+                    false => "write less at a time, DELETE rows, DROP a table, or enlarge the disk",
+                };
+                Self::new(
+                    ErrorCode::StorageFull,
+                    format!(
+                        "the disk has {free_bytes} bytes free, and this write needs {wanted_bytes} \
+                         with the broker's reserve (min_free_bytes); nothing was written. The broker \
+                         frees what it can, so try again shortly, or else {remedy}"
+                    ),
+                )
+            }
             Error::ConditionFailed(detail) => Self::new(ErrorCode::ConditionFailed, detail),
             Error::ExpiryBehind(detail) | Error::NoRandomness(detail) => Self::unavailable(detail),
             Error::Refused(error) => error.into(),

@@ -7,19 +7,22 @@ use erstwhile_schemas::{Commit, Time};
 use foldhash::HashMap;
 
 use super::hot_rows::HotRows;
-use super::request::{Caller, Op, Outcome, Work};
+use super::request::{Action, Caller, Op, Outcome, Work};
+use super::room::Room;
 use super::row_set::{RowIndex, RowSet};
 use super::transaction::{Transaction, too_large};
 use super::versions::Versions;
 use super::{Error, Result, ddl, periods};
 use crate::store::{
-    Author, Batch, BlockBuilder, Catalog, Entry, IdempotencyKey, Mark, RowKey, Store, Table,
-    Unsynced,
+    Author, Batch, BlockBuilder, Catalog, Entry, GrowthCheck, IdempotencyKey, Mark, RowKey, Store,
+    Table, Unsynced,
 };
 use crate::telemetry::ChangeCounts;
 
 /// Old rows are fetched about this much at a time, however large each is.
 const FETCH_BYTES: usize = 8 << 20;
+/// The rows so far may say nothing of the next. Were all as large as any, a fetch would take this.
+const MAX_FETCH_BYTES: usize = 128 << 20;
 const FIRST_FETCH_ROWS: usize = 16;
 const MAX_FETCH_ROWS: usize = 1024;
 /// One expiry transaction takes up to this many rows, so that clients' writes get their turn.
@@ -37,12 +40,15 @@ pub struct Memory {
 pub struct Group<'a> {
     pub store: &'a Store,
     pub limits: &'a Limits,
+    pub(super) room: Room<'a>,
     memory: &'a mut Memory,
     pub catalog: Arc<Catalog>,
     pub batch: Batch<'a>,
     pub rows: RowSet,
     /// What statements have written and returned, which their own size does not tell.
     pub made_bytes: usize,
+    /// About what its transactions so far put on the disk.
+    written_bytes: usize,
     versions: Versions,
     replies: HashMap<String, ([u8; 32], Commit)>,
     counts: ChangeCounts,
@@ -66,7 +72,9 @@ impl Fetches {
         self.done += keys.len();
         let places = group.rows.fetch(keys, &mut group.memory.hot_rows, group.store)?;
         let mean_bytes = (group.rows.fetched_bytes - self.bytes_before) / self.done + 1;
-        self.rows = (FETCH_BYTES / mean_bytes).clamp(1, MAX_FETCH_ROWS.min(self.done * 8));
+        let safe_rows = MAX_FETCH_BYTES / (group.store.largest_row_bytes() + 1);
+        let rows = safe_rows.min(FETCH_BYTES / mean_bytes);
+        self.rows = rows.clamp(1, MAX_FETCH_ROWS.min(self.done * 8));
         Ok(places)
     }
 }
@@ -75,17 +83,20 @@ impl<'a> Group<'a> {
     pub(super) fn new(
         store: &'a Store,
         limits: &'a Limits,
+        room: Room<'a>,
         memory: &'a mut Memory,
         expected_bytes: usize,
     ) -> Self {
         Self {
             store,
             limits,
+            room,
             catalog: store.catalog(),
             batch: Batch::new(store, memory.head, expected_bytes),
             memory,
             rows: RowSet::default(),
             made_bytes: 0,
+            written_bytes: 0,
             versions: Versions::default(),
             replies: HashMap::default(),
             counts: ChangeCounts::default(),
@@ -97,36 +108,29 @@ impl<'a> Group<'a> {
         self.rows.fetched_bytes + self.made_bytes
     }
 
-    /// Stages a request. `admit` may refuse one that writes rows and is not a repeat; it is told how
-    /// many bytes the group has made. The outcome holds only once the group is synced.
-    pub(super) fn stage(
-        &mut self,
-        work: Work,
-        caller: &Caller,
-        admit: impl Fn(usize) -> Result<()>,
-    ) -> Outcome {
+    /// Stages a request. The outcome holds only once the group is synced.
+    pub(super) fn stage(&mut self, work: Work, caller: &Caller) -> Outcome {
         if let Some(key) = &caller.idempotency
             && let Some(commit) = self.earlier_reply(key)?
         {
             return Ok(commit);
         }
-        let made_bytes = self.made_bytes;
-        let admit = |bytes: usize| admit(made_bytes + bytes);
+        let (room, written_bytes) = (self.room, self.written_bytes);
         let commit = match work {
             Work::Rows(ops) => {
-                if !ops.is_empty() {
-                    admit(0)?;
+                if ops.iter().any(|op| !matches!(op.step.action, Action::Delete)) {
+                    room.admit(written_bytes + ops.iter().map(Op::size_bytes).sum::<usize>())?;
                 }
                 self.stage_ops(ops, &caller.author)?
             }
             Work::Statement(statement) => {
-                let (commit, returned) = self.stage_statement(&statement, &caller.author, admit)?;
+                let (commit, returned) = self.stage_statement(&statement, &caller.author)?;
                 self.keep_reply(caller, commit, returned.as_deref().unwrap_or_default());
                 statement.report.lock().returned = returned;
                 return Ok(commit);
             }
             Work::Truncate(truncation) => {
-                let (commit, rest) = self.stage_truncation(&truncation, &caller.author, admit)?;
+                let (commit, rest) = self.stage_truncation(&truncation, &caller.author)?;
                 // Its key is used up by its last transaction, so that a repeat finishes it.
                 if rest.is_some() {
                     truncation.report.lock().rest = rest;
@@ -134,14 +138,17 @@ impl<'a> Group<'a> {
                 }
                 commit
             }
-            Work::Ddl(statement) => self.stage_ddl(&statement, &caller.author)?,
+            Work::Ddl(statement, check) => self.stage_ddl(&statement, check, &caller.author)?,
             Work::Task(task) => {
+                // Its rows are not staged yet. What they replace may be kept too.
+                let admit =
+                    |bytes: usize| room.admit(written_bytes + 3 * (task.size_bytes + bytes) / 2);
                 (task.stage)(self, &admit);
                 self.no_change()
             }
             Work::ExpireRows => self.stage_expiry()?,
             Work::IndexRows => {
-                admit(0)?;
+                room.admit(written_bytes)?;
                 self.batch.index_discovered_rows()?;
                 self.no_change()
             }
@@ -196,8 +203,9 @@ impl<'a> Group<'a> {
         body: impl FnOnce(&mut Self, &mut Transaction) -> Result<()>,
     ) -> Outcome {
         let mut transaction = Transaction::new(self.begin(author), self.store);
-        let outcome =
-            body(self, &mut transaction).and_then(|()| periods::check(self, &mut transaction));
+        let outcome = body(self, &mut transaction)
+            .and_then(|()| periods::check(self, &mut transaction))
+            .and_then(|()| self.admit(&transaction));
         if let Err(refusal) = outcome {
             transaction.roll_back(&mut self.rows);
             return Err(refusal);
@@ -205,7 +213,17 @@ impl<'a> Group<'a> {
         Ok(self.keep(transaction))
     }
 
+    fn admit(&self, transaction: &Transaction) -> Result<()> {
+        let bytes = self.written_bytes + transaction.written_bytes;
+        match transaction.written_bytes {
+            0 => Ok(()),
+            _ if transaction.adds_rows => self.room.admit(bytes),
+            _ => self.room.admit_deletes(bytes),
+        }
+    }
+
     pub fn keep(&mut self, transaction: Transaction) -> Commit {
+        self.written_bytes += transaction.written_bytes;
         let (log, counts) = transaction.finish(&self.catalog, &mut self.rows, &mut self.versions);
         self.counts.add_all(&counts);
         self.batch.append(log)
@@ -237,13 +255,24 @@ impl<'a> Group<'a> {
         })
     }
 
-    fn stage_ddl(&mut self, statement: &Ddl, author: &Author) -> Result<Commit> {
+    fn stage_ddl(
+        &mut self,
+        statement: &Ddl,
+        check: Option<GrowthCheck>,
+        author: &Author,
+    ) -> Result<Commit> {
         ddl::check_local(&self.catalog, statement)?;
         let table = ddl::apply(&self.catalog, statement, self.batch.next_position(), self.limits)?;
         let Some(mut table) = table else {
             let log = self.begin(author);
             return Ok(self.batch.append(log));
         };
+        if table.dropped_at.is_none()
+            && !matches!(statement, Ddl::Alter { alteration, .. } if !alteration.changes_columns())
+        {
+            self.room.admit_deletes(3 * table.definition.ddl().len())?;
+        }
+        ddl::check_growth(&self.catalog, &table, check)?;
         let commit = self.log_ddl(&mut table, statement, author)?;
         self.batch.set_table(table);
         Ok(commit)
@@ -294,7 +323,9 @@ impl<'a> Group<'a> {
                 }
                 let (table, index) = (table.clone(), group.fetch_one(due.key)?);
                 transaction.expire(&mut group.rows, index, &table)?;
-                if transaction.size_bytes >= FETCH_BYTES {
+                if transaction.size_bytes >= FETCH_BYTES
+                    || transaction.written_bytes >= group.room.part_bytes()
+                {
                     break;
                 }
             }

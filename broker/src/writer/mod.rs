@@ -11,10 +11,13 @@ mod ddl;
 mod error;
 mod generate;
 mod group;
+#[cfg(test)]
+mod growth_tests;
 mod hot_rows;
 mod periods;
 mod prepare;
 mod request;
+mod room;
 mod row_set;
 mod statement;
 mod syncer;
@@ -30,11 +33,11 @@ use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use erstwhile_engine::{Ddl, Plan};
+use erstwhile_engine::{Ddl, Limits, Plan};
 use erstwhile_schemas::{Commit, Time};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub use self::ddl::apply as apply_ddl;
 pub use self::error::{Error, Result};
@@ -43,12 +46,13 @@ pub use self::group::{Fetches, Group};
 pub use self::prepare::{prepare_delete, prepare_ops, prepare_puts};
 pub use self::request::{Admit, Caller, Op};
 use self::request::{Job, Message, Report, SharedReport, Task, Work};
+pub use self::room::Room;
 pub use self::row_set::RowIndex;
 use self::statement::Statement;
-pub use self::thread::{WriterSettings, check_space};
+pub use self::thread::WriterSettings;
 pub use self::transaction::Transaction;
 use self::truncate::{Progress, Truncation};
-use crate::store::{Catalog, Store, TableId};
+use crate::store::{Catalog, GrowthCheck, Store, Table, TableId};
 use crate::telemetry::Telemetry;
 
 const QUEUE_REQUESTS: usize = 4096;
@@ -56,11 +60,15 @@ const QUEUE_BYTES: u32 = 32 << 20;
 /// How long a request waits for room in the queue.
 const QUEUE_WAIT: Duration = Duration::from_secs(2);
 const COMMIT_WAIT: Duration = Duration::from_secs(60);
+/// A `TRUNCATE` on a full disk waits so often, for so long, for the space of the rows it has deleted.
+const SPACE_WAITS: usize = 120;
+const SPACE_WAIT: Duration = Duration::from_millis(250);
 /// How often a request is prepared anew because DDL overtook it.
 const PREPARE_ATTEMPTS: usize = 8;
 
 pub struct Writer {
     store: Arc<Store>,
+    limits: Limits,
     telemetry: Arc<Telemetry>,
     queue: SyncSender<Message>,
     queue_bytes: Arc<Semaphore>,
@@ -74,9 +82,10 @@ impl Writer {
         telemetry: Arc<Telemetry>,
     ) -> std::io::Result<Self> {
         let (queue, jobs) = sync_channel(QUEUE_REQUESTS);
+        let limits = settings.limits;
         let thread = thread::spawn(store.clone(), settings, telemetry.clone(), jobs)?;
         let queue_bytes = Arc::new(Semaphore::new(QUEUE_BYTES as usize));
-        Ok(Self { store, telemetry, queue, queue_bytes, thread: Mutex::new(Some(thread)) })
+        Ok(Self { store, limits, telemetry, queue, queue_bytes, thread: Mutex::new(Some(thread)) })
     }
 
     /// Commits, as one transaction, the ops that `prepare` makes for the current tables.
@@ -128,22 +137,64 @@ impl Writer {
             Ok(table) => table.id,
             Err(error) => return self.earlier_reply(caller)?.ok_or(error.into()),
         };
-        let mut progress = Progress::default();
+        let (mut progress, mut waits) = (Progress::default(), 0);
         loop {
             let deleted = progress.changes;
-            let work = |report| Work::Truncate(Box::new(Truncation { table, progress, report }));
+            let work = |report| {
+                Work::Truncate(Box::new(Truncation { table, progress: progress.clone(), report }))
+            };
             let (outcome, report) = self.submit_reporting(work, caller).await;
+            if matches!(outcome, Err(Error::DiskFull { .. })) && deleted > 0 && waits < SPACE_WAITS
+            {
+                waits += 1;
+                sleep(SPACE_WAIT).await;
+                continue;
+            }
             let commit = outcome.map_err(|cause| match deleted {
                 0 => cause,
                 _ => Error::PartlyTruncated { deleted, cause: Box::new(cause) },
             })?;
             let Some(rest) = report.rest else { return Ok(commit) };
-            progress = rest;
+            (progress, waits) = (rest, 0);
         }
     }
 
     pub async fn ddl(&self, caller: &Caller, statement: Ddl) -> Result<Commit> {
-        self.submit(Work::Ddl(Box::new(statement)), caller.clone()).await
+        let check = match self.check_alter(&statement).await {
+            Ok(check) => check,
+            Err(error) => return self.earlier_reply(caller)?.ok_or(error),
+        };
+        self.submit(Work::Ddl(Box::new(statement), check), caller.clone()).await
+    }
+
+    async fn check_alter(&self, statement: &Ddl) -> Result<Option<GrowthCheck>> {
+        let (Ddl::Alter { table, alteration }, catalog) = (statement, self.store.catalog()) else {
+            return Ok(None);
+        };
+        ddl::check_local(&catalog, statement)?;
+        let table = catalog.named(table)?;
+        let altered = table.redefined(table.definition.alter(alteration, &self.limits)?);
+        self.check_growth(table, &altered).await
+    }
+
+    /// Fails if a row of `table` would be too large in the columns of `altered`. Other writes go on
+    /// meanwhile, and the check that it gives takes them in. `None` if no row can grow.
+    pub async fn check_growth(
+        &self,
+        table: &Table,
+        altered: &Table,
+    ) -> Result<Option<GrowthCheck>> {
+        let check = match GrowthCheck::begin(&self.store, table, altered, self.limits.row_bytes)? {
+            Some(check) if check.needs_reading => check,
+            check => return Ok(check),
+        };
+        self.pass_time().await?;
+        let (reply, outcome) = oneshot::channel::<Result<GrowthCheck>>();
+        tokio::task::spawn_blocking(move || {
+            let read = check.read_table(|| reply.is_closed());
+            _ = reply.send(read.map(|()| check).map_err(Error::from));
+        });
+        outcome.await.map_err(|_| Error::Stopping)?.map(Some)
     }
 
     /// Runs `stage` on the writer's thread, and returns once what it has staged is synced. That

@@ -11,7 +11,7 @@ use super::Result;
 use super::group::Group;
 use super::statement::Statement;
 use super::truncate::{Progress, Truncation};
-use crate::store::{Author, IdempotencyKey, RowKey, TableId};
+use crate::store::{Author, GrowthCheck, IdempotencyKey, RowKey, TableId};
 
 /// Who asks for a write.
 #[derive(Clone, Default)]
@@ -68,7 +68,8 @@ pub(super) enum Work {
     Rows(Vec<Op>),
     Statement(Box<Statement>),
     Truncate(Box<Truncation>),
-    Ddl(Box<Ddl>),
+    /// With the check of its table's rows, if it can make them larger.
+    Ddl(Box<Ddl>, Option<GrowthCheck>),
     Task(Task),
     ExpireRows,
     IndexRows,
@@ -80,7 +81,7 @@ impl Work {
             Self::Rows(ops) => ops.iter().map(Op::size_bytes).sum(),
             Self::Statement(statement) => statement.size_bytes,
             Self::Task(task) => task.size_bytes,
-            Self::Truncate(_) | Self::Ddl(_) | Self::ExpireRows | Self::IndexRows => 0,
+            Self::Truncate(_) | Self::Ddl(..) | Self::ExpireRows | Self::IndexRows => 0,
         }
     }
 
@@ -90,7 +91,7 @@ impl Work {
             Self::Rows(_) => true,
             Self::Statement(statement) => !statement.scans(),
             Self::Task(task) => task.shares_a_sync,
-            Self::Truncate(_) | Self::Ddl(_) | Self::ExpireRows | Self::IndexRows => false,
+            Self::Truncate(_) | Self::Ddl(..) | Self::ExpireRows | Self::IndexRows => false,
         }
     }
 }

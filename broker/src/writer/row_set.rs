@@ -7,7 +7,7 @@ use indexmap::map::Entry;
 
 use super::Result;
 use super::hot_rows::HotRows;
-use crate::store::{Batch, RowKey, RowRecord, Store};
+use crate::store::{Batch, RowKey, RowRecord, Store, Table};
 
 /// A row's place in a [`RowSet`].
 pub type RowIndex = usize;
@@ -23,7 +23,7 @@ struct Slot {
 #[derive(Default)]
 pub struct RowSet {
     slots: IndexMap<RowKey, Slot, RandomState>,
-    /// The size of the rows that were fetched.
+    /// The size of the rows that were fetched, with what upgrades have added to them.
     pub fetched_bytes: usize,
     /// They are part of a load, which would only push out the rows that are written often.
     pub is_bulk: bool,
@@ -84,6 +84,20 @@ impl RowSet {
 
     pub fn get(&mut self, index: RowIndex) -> Option<&mut RowRecord> {
         self.slots[index].row.as_mut()
+    }
+
+    /// The row in its table's current schema. If it `is_leaving`, it may be abridged.
+    pub fn upgraded(
+        &mut self,
+        index: RowIndex,
+        table: &Table,
+        is_leaving: bool,
+    ) -> Result<Option<&RowRecord>> {
+        let Some(row) = &mut self.slots[index].row else { return Ok(None) };
+        let stored_bytes = row.json.len();
+        if is_leaving { row.upgrade_or_abridge(table) } else { row.upgrade(table) }?;
+        self.fetched_bytes += row.json.len().saturating_sub(stored_bytes);
+        Ok(Some(row))
     }
 
     pub fn key(&self, index: RowIndex) -> &RowKey {

@@ -68,7 +68,6 @@ impl Group<'_> {
         &mut self,
         statement: &Statement,
         author: &Author,
-        admit: impl FnOnce(usize) -> Result<()>,
     ) -> Result<(Commit, Option<String>)> {
         let (table, plan) = (self.catalog.by_id(statement.table)?.clone(), &statement.plan);
         if table.dropped_at.is_some() || table.schema().version != plan.schema_version() {
@@ -97,9 +96,8 @@ impl Group<'_> {
             statement.report.lock().rows_examined += run.examined;
             outcome?;
             returned = run.returned;
-            if transaction.size_bytes > 0 {
-                admit(transaction.size_bytes)?;
-            }
+            // It is kept with an idempotency key.
+            transaction.written_bytes += returned.len();
             group.made_bytes += transaction.size_bytes + returned.len();
             Ok(())
         })?;
@@ -137,16 +135,15 @@ impl Run<'_, '_> {
             true => self.find_keys()?,
             false => self.plan.ranges().iter().map(|range| self.key(&range.from)).collect(),
         };
-        let fetched_before = self.group.rows.fetched_bytes;
+        let (fetched_before, by_key) = (self.group.rows.fetched_bytes, self.plan.deletes_by_key());
         for key in keys {
             self.check_time()?;
             let index = self.group.fetch_one(key.clone())?;
             if self.group.rows.fetched_bytes - fetched_before > self.limits.transaction_bytes {
                 return Err(too_large(self.limits));
             }
-            let Some(row) = self.group.rows.get(index) else { continue };
-            row.upgrade(self.table)?;
-            let row = row.clone();
+            let row = self.group.rows.upgraded(index, self.table, by_key)?;
+            let Some(row) = row.cloned() else { continue };
             if scans || self.examine(&row)? {
                 self.change_row(&key, index, &row)?;
                 self.count_change()?;
@@ -158,10 +155,11 @@ impl Run<'_, '_> {
     /// The keys of the rows that match. The rows themselves are not kept, since few may match.
     fn find_keys(&mut self) -> Result<Vec<RowKey>> {
         let (store, table, plan) = (self.group.store, self.table, self.plan);
-        let (mut keys, mut bytes) = (Vec::new(), 0);
+        let (mut keys, mut bytes, by_key) = (Vec::new(), 0, plan.deletes_by_key());
         for range in plan.ranges() {
-            store.visit_rows::<Error>(&RowView::LATEST, table, range, |key, row| {
+            store.visit_stored_rows::<Error>(&RowView::LATEST, table, range, |key, mut row| {
                 self.check_time()?;
+                if by_key { row.upgrade_or_abridge(table) } else { row.upgrade(table) }?;
                 if self.examine(&row)? {
                     bytes += row.json.len();
                     keys.push(self.key(key));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::group::{Group, Memory};
 use super::hot_rows::HotRows;
 use super::request::Work;
-use super::{Caller, prepare_ops, prepare_puts};
+use super::{Caller, Room, prepare_ops, prepare_puts};
 use crate::config::{Bytes, Config};
 use crate::query;
 use crate::store::IdempotencyKey;
@@ -36,12 +36,12 @@ fn in_one_sync<const N: usize>(
         hot_rows: HotRows::new(0),
         expired_through: Default::default(),
     };
-    let mut group = Group::new(store, limits, &mut memory, 0);
+    let mut group = Group::new(store, limits, Room::new(store, 0), &mut memory, 0);
     let head = store.head();
     let outcomes = requests.map(|(caller, ops)| {
         let ops: Vec<WriteOp> = serde_json::from_str(&ops.to_string()).unwrap();
         let work = Work::Rows(prepare_ops(&store.catalog(), &ops, limits).unwrap());
-        let outcome = group.stage(work, &caller, |_| Ok(()));
+        let outcome = group.stage(work, &caller);
         outcome.map(|commit| commit.position).map_err(|refusal| Problem::from(refusal).code)
     });
     let (batch, _) = group.write().unwrap();
@@ -137,10 +137,20 @@ fn replaced_rows_count_toward_the_transaction_limit() {
 }
 
 #[test]
-fn a_full_disk_refuses_rows_and_still_takes_ddl() {
-    let test = broker(|config| config.min_free_bytes = Bytes(u64::MAX));
-    assert_eq!(test.write(puts("t", [json!({"id": 1})])).unwrap_err().code, ErrorCode::StorageFull);
-    assert_eq!(test.sql("DROP TABLE t").position, 2);
+fn a_full_disk_refuses_rows_and_still_takes_deletes_and_ddl() {
+    let test = broker(|_| {});
+    test.put("t", (0..4).map(|id| json!({"id": id})));
+    let mut config = test.broker.config.clone();
+    config.min_free_bytes = Some(Bytes(u64::MAX));
+    let test = test.restart_with(config);
+    let delete = json!({"op": "delete", "table": "t", "key": {"id": 0}});
+    let put = json!({"op": "put", "table": "t", "row": {"id": 1}});
+    assert_eq!(test.write(json!([delete, put])).unwrap_err().code, ErrorCode::StorageFull);
+    assert_eq!(test.try_sql("UPDATE t SET v = 'x'").unwrap_err().code, ErrorCode::StorageFull);
+    assert_eq!(test.write(json!([delete])).unwrap().changes, 1);
+    assert_eq!(test.sql("DELETE FROM t WHERE id = 1").changes, 1);
+    assert_eq!(test.sql("TRUNCATE t").changes, 2);
+    assert_eq!(test.sql("DROP TABLE t").changes, 1);
 }
 
 #[test]

@@ -12,8 +12,8 @@ use erstwhile_schemas::Time;
 use super::group::{Group, Memory};
 use super::hot_rows::HotRows;
 use super::request::{Job, Message};
+use super::room::Room;
 use super::syncer::{self, FailOnPanic, Reply, Syncer, WrittenGroup};
-use super::{Error, Result};
 use crate::store::Store;
 use crate::telemetry::Telemetry;
 
@@ -99,19 +99,17 @@ impl WriterThread {
         let started = Instant::now();
         let Self { store, settings, memory, waiting, .. } = self;
         let waiting_bytes: usize = waiting.iter().map(|job| job.size_bytes).sum();
+        let room = Room::new(store, settings.min_free_bytes);
         // Each row is written as itself, as a log entry, and perhaps as an image.
         let mut group =
-            Group::new(store, &settings.limits, memory, waiting_bytes.min(GROUP_BYTES) * 3);
-        let free_bytes = store.free_bytes().unwrap_or(u64::MAX);
+            Group::new(store, &settings.limits, room, memory, waiting_bytes.min(GROUP_BYTES) * 3);
         let (mut replies, mut staged_bytes, mut alone) = (Vec::new(), 0, false);
         while let Some(job) =
             waiting.pop_front_if(|job| replies.is_empty() || job.work.shares_a_sync())
         {
             alone = !job.work.shares_a_sync();
             staged_bytes += job.size_bytes;
-            let reserve = settings.min_free_bytes;
-            let admit = |made_bytes| check_space(free_bytes, staged_bytes + made_bytes, reserve);
-            let outcome = group.stage(job.work, &job.caller, admit);
+            let outcome = group.stage(job.work, &job.caller);
             replies.push(Reply { to: job.reply, outcome, _room: job.room });
             if alone || staged_bytes + group.grown_bytes() >= GROUP_BYTES {
                 break;
@@ -127,12 +125,4 @@ impl WriterThread {
             Err(error) => syncer::send(replies, &Err(error)),
         }
     }
-}
-
-/// Rows are refused well before RocksDB runs out of space. DDL is not, since it can free some.
-pub fn check_space(free_bytes: u64, staged_bytes: usize, min_free_bytes: u64) -> Result<()> {
-    if free_bytes.saturating_sub(3 * staged_bytes as u64) >= min_free_bytes {
-        return Ok(());
-    }
-    Err(Error::DiskFull { free_bytes, min_free_bytes })
 }

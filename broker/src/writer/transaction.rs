@@ -5,6 +5,7 @@ use erstwhile_schemas::{Cause, Condition, Op, Span, Time};
 
 use super::generate;
 use super::request::{Action, Step};
+use super::room::change_bytes;
 use super::row_set::{RowIndex, RowSet, Undo};
 use super::versions::{Stamper, Versions};
 use super::{Error, Result};
@@ -24,13 +25,27 @@ pub struct Transaction {
     counts: ChangeCounts,
     /// The keys, the new rows and the rows that they replace.
     pub size_bytes: usize,
+    /// About what it puts on the disk.
+    pub(super) written_bytes: usize,
+    /// Whether it inserts or updates any row.
+    pub(super) adds_rows: bool,
 }
 
 impl Transaction {
     pub fn new(log: BlockBuilder, store: &Store) -> Self {
         let (epoch, now) = (store.epoch(), store.clock.present_at(log.committed_at()));
         let (stamper, counts) = (Stamper::new(&log), ChangeCounts::default());
-        Self { log, epoch, now, undo: Vec::new(), stamper, counts, size_bytes: 0 }
+        Self {
+            log,
+            epoch,
+            now,
+            undo: Vec::new(),
+            stamper,
+            counts,
+            size_bytes: 0,
+            written_bytes: 0,
+            adds_rows: false,
+        }
     }
 
     /// The row of each change so far, in order. A row that changed twice comes twice.
@@ -70,12 +85,9 @@ impl Transaction {
         limits: &Limits,
     ) -> Result<()> {
         let key = step.key_json.as_str();
-        let mut stored = rows.get(index);
-        if let Some(row) = &mut stored {
-            row.upgrade(table)?;
-        }
-        let expired = stored.as_deref().is_some_and(|row| self.has_expired(row));
-        let old = stored.as_deref().filter(|_| !expired);
+        let stored = rows.upgraded(index, table, !matches!(step.action, Action::Patch(_)))?;
+        let expired = stored.is_some_and(|row| self.has_expired(row));
+        let old = stored.filter(|_| !expired);
         if let Some(condition) = step.condition {
             check(condition, old, table, key)?;
         }
@@ -160,8 +172,7 @@ impl Transaction {
         table: &Table,
         cause: Option<Cause>,
     ) -> Result<()> {
-        if let Some(row) = rows.get(index) {
-            row.upgrade(table)?;
+        if let Some(row) = rows.upgraded(index, table, true)? {
             let key = table.schema().key_of(&row.json)?;
             self.change(rows, index, table, &key.json, None, cause);
         }
@@ -239,7 +250,10 @@ impl Transaction {
         };
         let before = old.map_or(&[][..], |row| row.json.as_bytes());
         self.log.push(&Entry::Row(change), before);
-        self.size_bytes += key.len() + before.len() + change.after.map_or(0, <[u8]>::len);
+        let after_bytes = change.after.map_or(0, <[u8]>::len);
+        self.size_bytes += key.len() + before.len() + after_bytes;
+        self.written_bytes += change_bytes(table, key.len(), before.len(), after_bytes);
+        self.adds_rows |= op != Op::Delete;
         self.counts.add(table.id, op, 1);
         self.undo.push((Some(table.id), undo));
     }

@@ -1,4 +1,4 @@
-//! `TRUNCATE`: a delete for each row, in as few transactions as the limits allow.
+//! `TRUNCATE`: a delete for each row, in as few transactions as the limits and the disk allow.
 //!
 //! It takes the rows that were there at its first transaction. Later ones stay, so it ends however
 //! fast they come.
@@ -10,6 +10,7 @@ use erstwhile_schemas::Commit;
 
 use super::group::Group;
 use super::request::SharedReport;
+use super::room::change_bytes;
 use super::statement::TURN;
 use super::{Error, Result};
 use crate::store::{Author, RowKey, RowView, Table, TableId};
@@ -36,7 +37,6 @@ impl Group<'_> {
         &mut self,
         truncation: &Truncation,
         author: &Author,
-        admit: impl FnOnce(usize) -> Result<()>,
     ) -> Result<(Commit, Option<Progress>)> {
         let (table, progress) =
             (self.catalog.by_id(truncation.table)?.clone(), &truncation.progress);
@@ -52,9 +52,6 @@ impl Group<'_> {
                 let index = group.fetch_one(key)?;
                 transaction.expire(&mut group.rows, index, &table)?;
                 transaction.delete(&mut group.rows, index, &table)?;
-            }
-            if transaction.size_bytes > 0 {
-                admit(transaction.size_bytes)?;
             }
             Ok(())
         })?;
@@ -73,22 +70,32 @@ impl Group<'_> {
     ) -> Result<(Vec<RowKey>, Option<Vec<u8>>)> {
         let range = KeyRange { from: from.to_vec(), ..KeyRange::default() };
         let (mut keys, mut bytes, mut next_key) = (Vec::new(), 0, None);
+        let mut written_bytes = 0;
         // Deleting takes longer than finding.
         let deadline = Instant::now() + TURN / 4;
-        self.store.visit_rows::<Error>(&RowView::LATEST, table, &range, |key, row| {
-            if row.row_id.epoch != self.store.epoch() || row.row_id.position < began_at {
-                bytes += table.schema().key_of(&row.json)?.json.len() + row.json.len();
-                let is_full = keys.len() >= self.limits.transaction_rows
-                    || bytes > self.limits.transaction_bytes;
-                if is_full && !keys.is_empty() {
-                    next_key = Some(key.to_vec());
-                    return Ok(false);
+        self.store.visit_stored_rows::<Error>(
+            &RowView::LATEST,
+            table,
+            &range,
+            |key, mut row| {
+                if row.row_id.epoch != self.store.epoch() || row.row_id.position < began_at {
+                    row.upgrade_or_abridge(table)?;
+                    let key_bytes = table.schema().key_of(&row.json)?.json.len();
+                    bytes += key_bytes + row.json.len();
+                    written_bytes += change_bytes(table, key_bytes, row.json.len(), 0);
+                    let is_full = keys.len() >= self.limits.transaction_rows
+                        || bytes > self.limits.transaction_bytes
+                        || written_bytes > self.room.part_bytes();
+                    if is_full && !keys.is_empty() {
+                        next_key = Some(key.to_vec());
+                        return Ok(false);
+                    }
+                    keys.push(RowKey::new(table.id, key));
                 }
-                keys.push(RowKey::new(table.id, key));
-            }
-            next_key = (Instant::now() >= deadline).then(|| [key, &[0]].concat());
-            Ok(next_key.is_none())
-        })?;
+                next_key = (Instant::now() >= deadline).then(|| [key, &[0]].concat());
+                Ok(next_key.is_none())
+            },
+        )?;
         Ok((keys, next_key))
     }
 }

@@ -7,12 +7,15 @@
 use std::collections::BTreeMap;
 
 use super::json::{Reader, elements, is_number, one_value, quote, unquote};
-use super::number::Decimal;
+use super::number::{Decimal, MAX_EXPONENT};
 use super::value::canonical;
 use super::{scalars, time};
 use crate::Limits;
 use crate::lineage::Typing;
 use crate::types::{Field, Type};
+
+/// No database has a longer number, and the time to read one grows with the square of its length.
+const MAX_NUMBER_BYTES: usize = 150_000;
 
 /// Whether going from `from` to `to` can change a value's JSON or lose it.
 pub(crate) fn changes_values(from: &Typing, to: &Typing) -> bool {
@@ -29,6 +32,9 @@ pub(crate) fn convert(json: &str, from: &Typing, to: &Typing) -> Option<String> 
     let is_same_at_source = to.source_type.is_none() || to.source_type == from.source_type;
     if json == "null" || (is_same_at_source && from.ty.widens_to(&to.ty)) {
         return Some(json.into());
+    }
+    if json.len() > MAX_NUMBER_BYTES && matches!(to.ty, Integer | Long | Float | Double | Number) {
+        return None;
     }
     let text = unquote(json).ok();
     let text = text.as_deref();
@@ -184,6 +190,13 @@ fn jsonb(json: &str) -> Option<String> {
 }
 
 impl Typing {
+    /// The most that [`convert`] adds to a value on its way to this type.
+    pub(super) fn most_added_bytes(&self) -> usize {
+        // A scale has the exponent written out. Nothing else is longer than a timestamp.
+        let zeros = |scale: i64| MAX_EXPONENT as usize + scale.unsigned_abs() as usize;
+        40 + self.scale().map_or(0, zeros)
+    }
+
     /// The canonical form of `json`, if it is a value of this type.
     fn encode(&self, json: &str) -> Option<String> {
         let source_type = self.source_type.clone();

@@ -11,19 +11,23 @@
 mod carry;
 mod convert;
 mod fault;
+mod growth;
 mod json;
 mod key;
 mod number;
 mod odd;
 mod parts;
 mod patch;
+mod reshape;
 mod row;
 pub(super) mod scalars;
 mod time;
 mod value;
 
+pub(super) use carry::CARRY_BYTES;
 pub use carry::Carried;
 pub(super) use convert::{changes_values, convert};
+pub use growth::Growth;
 pub(super) use json::quote;
 pub use key::Key;
 pub(super) use key::time_part_bytes;

@@ -9,7 +9,7 @@ use crate::Limits;
 pub type Decimal = bigdecimal::BigDecimal;
 
 /// Keeps the plain form of every number small enough for a reader to compute.
-const MAX_EXPONENT: u32 = 9_999;
+pub(super) const MAX_EXPONENT: u32 = 9_999;
 
 /// A JSON number's digits, and its exponent unless that is absurd.
 fn split(json: &str) -> (&str, Option<i32>) {

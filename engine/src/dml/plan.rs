@@ -132,6 +132,14 @@ impl Plan {
         self.dml.has_output()
     }
 
+    /// Whether it is a `DELETE` of whole rows that needs nothing of them but their keys.
+    pub fn deletes_by_key(&self) -> bool {
+        self.verb() == Verb::Delete
+            && !self.has_output()
+            && self.binding.schema.period().is_none()
+            && self.binding.reads_only_key()
+    }
+
     /// The version of the schema that it was made for.
     pub fn schema_version(&self) -> u32 {
         self.binding.schema.version

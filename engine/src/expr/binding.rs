@@ -111,6 +111,12 @@ impl Binding {
         found.map(|(schema, _)| &schema.columns()[place])
     }
 
+    /// Whether every path begins at a column of the key.
+    pub fn reads_only_key(&self) -> bool {
+        let key = self.schema.key_indexes();
+        self.slots.iter().all(|slot| matches!(slot.origin, Origin::Column(at) if key.contains(&at)))
+    }
+
     pub fn slot(&self, path: usize) -> Slot {
         self.slots[path]
     }

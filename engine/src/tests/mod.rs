@@ -3,6 +3,7 @@
 mod collections;
 mod formats;
 mod generated;
+mod growth;
 mod migrations;
 mod nested;
 mod patches;

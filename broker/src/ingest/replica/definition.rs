@@ -51,6 +51,12 @@ impl Ingest {
             self.truncate(&self.copy(id).table()?.clone()).await?;
             self.end(None).await?;
         }
+        if let Some(statement) = &statement
+            && let Err(problem) = self.check_alter(id, statement).await?
+        {
+            self.cannot_hold(id, problem);
+            return Ok(false);
+        }
         let is_altered =
             statement.map(|statement| self.alter(id, statement)).transpose()?.is_some();
         self.note_columns(id, &theirs.column_ids)?;
@@ -132,6 +138,9 @@ impl Ingest {
         if changes_columns || (table.time_source().is_some() && alteration.changes_versioning()) {
             let statement = Ddl::Alter { table: table.name().to_owned(), alteration };
             if let Err(problem) = self.try_statement(&statement) {
+                return Ok(Err(problem));
+            }
+            if let Err(problem) = self.check_alter(id, &statement).await? {
                 return Ok(Err(problem));
             }
             self.alter(id, statement)?;

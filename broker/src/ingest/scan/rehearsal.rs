@@ -23,15 +23,15 @@ impl Ingest {
             // This changes no column, and says how to allow the new key.
             return self.shape(id, shape.clone()).await.map(|()| None);
         }
-        if !edits.is_empty()
-            && let Ddl::Alter { alteration, .. } = Ddl::migrate(table.name().to_owned(), edits)
-        {
-            match table.definition.alter(&alteration, &self.destination.limits) {
-                Ok(definition) => table = Arc::new(table.redefined(definition)),
-                Err(problem) => {
-                    self.cannot_hold(id, problem.into());
-                    return Ok(None);
-                }
+        if !edits.is_empty() {
+            let statement = Ddl::migrate(table.name().to_owned(), edits);
+            if let Err(problem) = self.check_alter(id, &statement).await? {
+                self.cannot_hold(id, problem);
+                return Ok(None);
+            }
+            if let Ddl::Alter { alteration, .. } = &statement {
+                let definition = table.definition.alter(alteration, &self.destination.limits)?;
+                table = Arc::new(table.redefined(definition));
             }
         }
         let (layout, _) = wanted.lay_out(table.schema());

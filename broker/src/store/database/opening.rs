@@ -85,8 +85,13 @@ impl Database {
     ) -> Result<Self, rocksdb::Error> {
         let (settled_time, trimmed_position) = (Horizon::default(), Horizon::default());
         let history_cuts = Cuts::default();
-        let (mut options, families) =
-            options::for_database(cache_bytes, &settled_time, &trimmed_position, &history_cuts)?;
+        let (mut options, families) = options::for_database(
+            path,
+            cache_bytes,
+            &settled_time,
+            &trimmed_position,
+            &history_cuts,
+        )?;
         options.set_wal_recovery_mode(match recovery {
             Recovery::Prefix => DBRecoveryMode::PointInTime,
             Recovery::Strict => DBRecoveryMode::TolerateCorruptedTailRecords,

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{Closed, History, Series, Version};
 use crate::store::codec::from_json;
 use crate::store::keys::Key;
-use crate::store::{Error, Mark, Result, RowView, Store, Table};
+use crate::store::{Error, Mark, Result, RowRecord, RowView, Store, Table};
 
 /// A page of ended versions stops at this many, or at this size.
 const PAGE_VERSIONS: usize = 4096;
@@ -75,11 +75,38 @@ impl Store {
                 let mut closed = Closed::decode(ended_at, value)?;
                 closed.row.json = history.recall(&closed.row, schema)?.into_owned();
                 closed.row.schema_version = schema.version;
+                // Defaults can make it far larger than it is stored.
+                bytes += closed.row.json.len().saturating_sub(value.len());
                 versions.push(history.closed_version(closed)?);
             }
             Ok(true)
         })?;
         Ok((versions, next))
+    }
+
+    /// Visits the retained versions that have ended, as they are stored, while `visit` gives true.
+    /// Tells whether it came to the end.
+    pub(in crate::store) fn visit_ended(
+        &self,
+        view: &RowView,
+        table: &Table,
+        mut visit: impl FnMut(&RowRecord) -> Result<bool>,
+    ) -> Result<bool> {
+        let Some(tracking) = table.tracking else { return Ok(true) };
+        let reached = self.system_time(table, self.head().time).max(tracking.floor);
+        let retained_from = tracking.retained_from(table, reached);
+        for generation in tracking.generations(table) {
+            let [first, end] =
+                [generation.series, generation.series.next()].map(|it| Key::Versions(it, &[]));
+            let has_ended = self.db.scan_in(view.inner(), first, end, |key, value| {
+                let (_, ended_at) = Series::split_version_key(key)?;
+                Ok(ended_at <= retained_from || visit(&Closed::decode(ended_at, value)?.row)?)
+            })?;
+            if !has_ended {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

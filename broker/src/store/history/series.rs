@@ -191,6 +191,7 @@ impl Batch<'_> {
         let family = self.store.db.handle(Family::History);
         let (mut key, mut noted) = (Vec::new(), Vec::<(Series, Time, bool)>::new());
         for (series, row_key, closed) in versions {
+            self.store.row_sizes.note(series.table, &closed.row);
             key.clear();
             Key::Versions(series, row_key.bytes()).encode_to(&mut key);
             key.put_time(closed.ended_at);

@@ -47,7 +47,7 @@ impl Rebuild<'_> {
                 to_json(&forks)?
             } else if is(Key::Freed(Series::default())) {
                 to_json(&this.times.bound(Time::from_unix_micros(from_json(value)?)).unix_micros())?
-            } else if is(Key::ImageLedger(0, Time::default())) {
+            } else if is(Key::ImageLedger(0, Time::default())) || is(Key::RowSizes(0)) {
                 return Ok(None);
             } else {
                 value.to_vec()

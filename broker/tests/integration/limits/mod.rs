@@ -2,6 +2,7 @@
 //! and a full disk.
 
 mod disk;
+mod growth;
 mod overload;
 mod sizes;
 mod timeouts;

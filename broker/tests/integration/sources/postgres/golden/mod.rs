@@ -128,6 +128,8 @@ scripts! {
     a_dropped_table_keeps_its_copy_until_another_takes_its_name,
     a_pattern_follows_tables_now_and_later,
     a_match_with_no_key_is_listed_and_its_writes_still_work,
+    a_migration_counts_the_rows_of_its_own_transaction,
+    a_migration_that_takes_a_row_past_the_limit_fails_only_its_table,
     ddl_that_changes_no_row_reads_none,
     a_renamed_enum_value_reaches_the_inside_of_a_composite,
     a_row_past_the_limit_loses_nothing_once_the_limit_is_raised,

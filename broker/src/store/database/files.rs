@@ -1,0 +1,26 @@
+//! A column family's files, one by one.
+
+use rocksdb::LiveFile;
+
+use super::{Database, Family, reclaim_error};
+use crate::store::Result;
+
+impl Database {
+    pub fn files(&self, family: Family) -> Result<Vec<LiveFile>> {
+        let mut files = self.db.live_files().map_err(reclaim_error)?;
+        files.retain(|file| file.column_family_name == family.name());
+        Ok(files)
+    }
+
+    /// Rewrites `file`, with those that overlap it, and waits for that.
+    pub fn compact_file(&self, family: Family, file: &LiveFile) {
+        self.compact_keys(family, file.start_key.as_deref(), file.end_key.as_deref());
+    }
+
+    /// Whether it is known to have no record, though its files may hold deleted ones.
+    pub fn is_empty(&self, family: Family) -> bool {
+        let mut records = self.db.raw_iterator_cf(self.handle(family));
+        records.seek_to_first();
+        !records.valid() && records.status().is_ok()
+    }
+}
