@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 
 use super::convert::{Converter, Refusal};
 use super::input::{Place, Records};
+use super::keys::{Keys, Verdict};
 use crate::cli::output::warn;
 
 const BATCH_BYTES: usize = 1_000_000;
@@ -20,6 +21,8 @@ pub struct Entry {
     pub row: Result<Range<usize>, String>,
     /// Its part of [`Batch::raw`].
     pub raw: Range<usize>,
+    /// The first row that has its key, if that is another.
+    pub repeats: Option<Place>,
 }
 
 #[derive(Default)]
@@ -35,6 +38,7 @@ pub struct Batch {
 pub struct Batcher {
     pub records: Records,
     pub converter: Converter,
+    pub keys: Keys,
     pub keeps_rejects: bool,
     pub progress: ProgressBar,
 }
@@ -45,17 +49,14 @@ impl Batcher {
     pub fn spawn(mut self) -> Result<mpsc::Receiver<Batch>> {
         let (sender, receiver) = mpsc::channel(1);
         let read = move || {
-            let mut has_warned = false;
             loop {
                 let mut batch = Batch::default();
                 batch.end = match self.fill(&mut batch) {
                     Ok(is_ended) => is_ended.then_some(Ok(())),
                     Err(error) => Some(Err(error)),
                 };
-                if self.records.presumes_western() && !std::mem::replace(&mut has_warned, true) {
-                    let warning = "the file is not UTF-8, and is read as Windows-1252; if it is in \
-                                   another encoding, import it again with --encoding";
-                    self.progress.suspend(|| warn(&[warning.to_owned()]));
+                if let Some(warning) = self.records.take_warning() {
+                    self.progress.suspend(|| warn(&[warning]));
                 }
                 let is_last = batch.end.is_some();
                 if sender.blocking_send(batch).is_err() || is_last {
@@ -76,16 +77,29 @@ impl Batcher {
             let Some(record) = self.records.next()? else { return Ok(true) };
             let (place, start, raw_start) = (record.place, batch.json.len(), batch.raw.len());
             let fields = record.fields.map_err(Refusal::Row);
+            let mut repeats = None;
             let row = match fields.and_then(|all| self.converter.row(place, &all, &mut batch.json))
             {
-                Ok(()) => Ok(start..batch.json.len()),
+                Ok(()) => {
+                    match self.keys.note(place, &batch.json[start..], self.converter.spelling())? {
+                        Verdict::New => Ok(start..batch.json.len()),
+                        Verdict::Repeats(earlier) => {
+                            repeats = Some(earlier);
+                            Ok(start..batch.json.len())
+                        }
+                        Verdict::Refused(clash) => {
+                            batch.json.truncate(start);
+                            Err(clash.to_string())
+                        }
+                    }
+                }
                 Err(Refusal::Row(why)) => Err(why),
                 Err(Refusal::File(why)) => return Err(anyhow!("{place}: {why}")),
             };
             if self.keeps_rejects {
                 batch.raw.push_str(record.raw);
             }
-            batch.entries.push(Entry { place, row, raw: raw_start..batch.raw.len() });
+            batch.entries.push(Entry { place, row, raw: raw_start..batch.raw.len(), repeats });
         }
         Ok(false)
     }

@@ -39,13 +39,27 @@ pub struct Column {
     /// Whether it has a source type, and so holds values such as `NaN` and `infinity`.
     holds_odd_values: bool,
     pub evidence: Evidence,
+    /// Its place in the table's key.
+    pub key_place: Option<usize>,
+    /// Whether a cell is taken as it was written.
+    pub is_verbatim: bool,
 }
 
 impl Column {
     fn new(name: &str, kind: Kind, takes_null: bool, is_inferred: bool) -> Self {
         let label = format!("{}:", serde_json::Value::from(name));
         let (name, evidence) = (name.to_owned(), Evidence::default());
-        Self { name, label, kind, takes_null, is_inferred, holds_odd_values: false, evidence }
+        Self {
+            name,
+            label,
+            kind,
+            takes_null,
+            is_inferred,
+            holds_odd_values: false,
+            evidence,
+            key_place: None,
+            is_verbatim: false,
+        }
     }
 
     /// Whether `text` is an odd value that the column holds just as it is spelled.
@@ -84,14 +98,15 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn new(table: TableInfo, ignored: Ignored, is_inferred: bool, is_tabular: bool) -> Self {
+    pub fn new(table: TableInfo, ignored: Ignored, is_tabular: bool) -> Self {
         let (mut list, mut by_name, mut by_loose_name) =
             (Vec::new(), HashMap::new(), HashMap::new());
         for (index, column) in table.columns.iter().enumerate() {
             let takes_null = column.nullable && column.generated.is_none();
             list.push(Column {
                 holds_odd_values: column.source_type.is_some(),
-                ..Column::new(&column.name, Kind::of(column), takes_null, is_inferred)
+                key_place: table.primary_key.iter().position(|name| *name == column.name),
+                ..Column::new(&column.name, Kind::of(column), takes_null, false)
             });
             by_name.insert(column.name.to_lowercase(), index);
             by_loose_name

@@ -1,10 +1,13 @@
 //! Rewrites records as rows of JSON in their columns' types. The broker checks the rest.
 
+use std::fmt::Write;
+
 use anyhow::Result;
 use serde_json::value::RawValue;
 
-use super::columns::{Columns, Target};
+use super::columns::{Column, Columns, Target};
 use super::input::{Field, Place, Value, excerpt, json_fields, json_string};
+use super::keys::Spelling;
 use super::survey::Survey;
 use super::values::{Conventions, Matter, Reader, Reading, Way, number, time};
 use crate::cli::sheet::Kind;
@@ -40,6 +43,7 @@ pub struct Converter {
     has_points: bool,
     /// Run at the first ambiguous value, so that a file with none is read only once.
     surveyor: Option<Surveyor>,
+    spelling: Spelling,
 }
 
 impl Converter {
@@ -49,7 +53,19 @@ impl Converter {
         has_points: bool,
         surveyor: Surveyor,
     ) -> Self {
-        Self { columns, reader: Reader::new(conventions), has_points, surveyor: Some(surveyor) }
+        let spelling = vec![String::new(); columns.table.primary_key.len()];
+        Self {
+            columns,
+            reader: Reader::new(conventions),
+            has_points,
+            surveyor: Some(surveyor),
+            spelling,
+        }
+    }
+
+    /// How the last row wrote its key.
+    pub fn spelling(&self) -> &Spelling {
+        &self.spelling
     }
 
     pub fn adopt(&mut self, survey: &Survey) {
@@ -57,6 +73,7 @@ impl Converter {
         for profile in &survey.columns {
             if let Target::Column(index) = self.columns.find(&profile.name) {
                 let column = &mut self.columns.list[index];
+                column.is_verbatim = profile.is_verbatim;
                 if column.kind.is_number() {
                     column.evidence.adopt(&profile.numbers);
                     self.has_points &= !profile.numbers.shows(Way::Second);
@@ -75,6 +92,7 @@ impl Converter {
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
         let start = out.len();
+        self.spelling.iter_mut().for_each(String::clear);
         out.push(b'{');
         for (position, (name, value)) in fields.iter().enumerate() {
             if let Err(refusal) = self.field(place, position, name, *value, out) {
@@ -105,7 +123,7 @@ impl Converter {
             }
             (Target::Ignored, _) | (_, Value::Blank) => {}
             (Target::Undeclared, Value::Json(json)) => member(name, json, out),
-            (Target::OtherFields, Value::Text(text)) => {
+            (Target::OtherFields, Value::Text { text, .. }) => {
                 let fields = json_fields(text).map_err(|why| Refusal::Row(why).in_field(name))?;
                 for (name, value) in fields {
                     if let Value::Json(json) = value {
@@ -113,7 +131,7 @@ impl Converter {
                     }
                 }
             }
-            (_, Value::Text(text)) if name.is_empty() => {
+            (_, Value::Text { text, .. }) if name.is_empty() => {
                 return Err(Refusal::Row(format!(
                     "field {} holds {} and has no name in the header; name it, or give \
                      --ignore-unknown",
@@ -133,10 +151,22 @@ impl Converter {
         value: Value<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
-        let kind = self.columns.list[index].kind;
+        let Column { kind, key_place, is_verbatim, .. } = self.columns.list[index];
+        if let Some(key_place) = key_place {
+            spell(value, &mut self.spelling[key_place]);
+        }
         match value {
             Value::Blank => out.extend_from_slice(b"null"),
-            Value::Text(text) => self.text(place, index, text, out)?,
+            Value::Text { written, .. } if is_verbatim => push_string(written, out),
+            Value::Text { text, .. } => self.text(place, index, text, out)?,
+            // Only as text are the keys 1.1 and 1.10 two.
+            Value::Json(json)
+                if key_place.is_some()
+                    && kind == Kind::Text
+                    && !json.starts_with(['"', '{', '[', 'n']) =>
+            {
+                push_string(json, out);
+            }
             Value::Json(json) => {
                 let has_spellings = !matches!(kind, Kind::Text | Kind::Json | Kind::Nested);
                 match has_spellings.then(|| json_string(json)).flatten() {
@@ -193,7 +223,7 @@ impl Converter {
         if column.is_inferred && number::is_code(text) {
             return Err(Refusal::Row(format!(
                 "the first rows had numbers here, and {} would change as one; import from a file \
-                 rather than a pipe, or create the table with a STRING here",
+                 rather than a pipe",
                 excerpt(text)
             )));
         }
@@ -229,6 +259,19 @@ impl Converter {
         let way = column.evidence.settle(matter, reading, (place, text), presume);
         Ok(self.reader.meaning(way.map_err(Refusal::File)?))
     }
+}
+
+/// Two ways to escape one JSON string are one spelling.
+fn spell(value: Value<'_>, out: &mut String) {
+    // Writing to a `String` cannot fail.
+    _ = match value {
+        Value::Blank => Ok(()),
+        Value::Text { written, .. } => write!(out, "{written:?}"),
+        Value::Json(json) => match json_string(json) {
+            Some(text) => write!(out, "{text:?}"),
+            None => out.write_str(json),
+        },
+    };
 }
 
 fn boolean(text: &str) -> Option<&'static str> {

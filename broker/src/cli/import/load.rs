@@ -66,6 +66,10 @@ pub struct Loader {
     window: usize,
     pub loaded: u64,
     pub rejected: u64,
+    /// Of the loaded rows, those that have an earlier row's key.
+    pub repeated: u64,
+    /// The first of them, and that earlier row.
+    first_repeat: Option<(Place, Place)>,
     last_loaded: Option<Place>,
     in_doubt: Option<(Place, Place)>,
 }
@@ -87,6 +91,8 @@ impl Loader {
             window: usize::MAX,
             loaded: 0,
             rejected: 0,
+            repeated: 0,
+            first_repeat: None,
             last_loaded: None,
             in_doubt: None,
         }
@@ -176,6 +182,10 @@ impl Loader {
         let (Err(why), Some(rejects)) = (&entry.row, &mut self.rejects) else {
             self.loaded += 1;
             self.last_loaded = Some(entry.place);
+            if let Some(earlier) = entry.repeats {
+                self.repeated += 1;
+                self.first_repeat.get_or_insert((entry.place, earlier));
+            }
             return Ok(());
         };
         rejects.add(&raw[entry.raw.clone()])?;
@@ -184,6 +194,16 @@ impl Loader {
             self.progress.suspend(|| warn(&[format!("{}: {why}", entry.place)]));
         }
         Ok(())
+    }
+
+    /// A warning, if rows have replaced others of the file.
+    pub fn repeats(&self) -> Option<String> {
+        let (place, earlier) = self.first_repeat?;
+        Some(format!(
+            "{} repeated a key, first {place} that of {earlier}; {} has the last row for each key",
+            rows(self.repeated),
+            self.table
+        ))
     }
 
     /// What became of the rejects, if there are any.

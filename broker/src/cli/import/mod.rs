@@ -1,10 +1,13 @@
 //! `erstwhile import`: [`input`] cuts a file into records, [`convert`] makes rows of them, and
-//! [`load`] commits those in order. A [`survey`] reads ahead where types or evidence are needed.
+//! [`load`] commits those in order. A [`survey`] reads ahead where types or evidence are needed, and
+//! [`keys`] sees to it that no row replaces another unnoticed.
 
 mod batches;
 mod columns;
 mod convert;
+mod create;
 mod input;
+mod keys;
 mod load;
 mod survey;
 mod values;
@@ -22,7 +25,9 @@ use serde_json::json;
 use self::batches::Batcher;
 use self::columns::{Columns, Ignored, Target};
 use self::convert::Converter;
+use self::create::create;
 use self::input::{Records, Source, Stream};
+use self::keys::Keys;
 use self::load::{Loader, Rejects};
 use self::survey::Survey;
 use self::values::Conventions;
@@ -74,15 +79,28 @@ impl Reading {
         Records::open(Box::new(self.progress.wrap_read(stream)), &self.options, &self.expected)
     }
 
-    fn survey(&self) -> Result<Survey> {
+    /// Reads the file from its start, beside the load.
+    fn again<T>(&self, task: &'static str, read: impl FnOnce(Records) -> Result<T>) -> Result<T> {
         let position = self.progress.position();
         self.progress.set_position(0);
-        self.progress.set_prefix("surveying");
-        let survey = Survey::of(self.records(self.source.again()?)?, &self.conventions);
+        self.progress.set_prefix(task);
+        let found = read(self.records(self.source.again())?);
         self.progress.set_position(position);
         self.progress.set_prefix("loading");
         self.progress.reset_eta();
-        Ok(survey)
+        found
+    }
+
+    fn survey(&self) -> Result<Survey> {
+        self.again("surveying", |records| Ok(Survey::of(records, &self.conventions)))
+    }
+
+    fn converter(&self, columns: Columns, has_points: bool, survey: Option<&Survey>) -> Converter {
+        let reading = self.clone();
+        let surveyor = Box::new(move || reading.survey());
+        let mut converter = Converter::new(columns, &self.conventions, has_points, surveyor);
+        survey.into_iter().for_each(|survey| converter.adopt(survey));
+        converter
     }
 
     fn warn(&self, warnings: impl IntoIterator<Item = String>) {
@@ -103,29 +121,19 @@ async fn import(args: Args, progress: &ProgressBar) -> Result<()> {
     let (batcher, rejects, ddl) = prepare(&args, &client, progress).await.map_err(unloaded)?;
     let client = args.connection.builder().retry_timeout(RETRY_TIMEOUT).build()?;
     let mut loader = Loader::new(client, args.table.clone(), rejects, progress.clone());
-    loader.load(batcher.spawn()?).await.map_err(|error| loader.explain(&error))?;
+    let outcome = loader.load(batcher.spawn()?).await;
     progress.finish_and_clear();
+    warn(loader.repeats().as_slice());
+    outcome.map_err(|error| loader.explain(&error))?;
     warn(loader.rejections().as_slice());
-    let (table, loaded, rejected) = (&args.table, loader.loaded, loader.rejected);
-    if ddl.is_some()
-        && let Some(kept) = count_rows(&args).await.filter(|kept| *kept < loaded)
-    {
-        warn(&[format!(
-            "the key is not unique in the file: {table} has only {}, the last for each key",
-            sheet::rows(kept)
-        )]);
-    }
+    let (table, Loader { loaded, rejected, repeated, .. }) = (&args.table, loader);
     if args.connection.json {
-        output.json(&json!({"table": table, "loaded": loaded, "rejected": rejected, "ddl": ddl}))
+        output.json(&json!({
+            "table": table, "loaded": loaded, "rejected": rejected, "repeated": repeated, "ddl": ddl
+        }))
     } else {
         output.line(&format!("Loaded {} into {table}.", sheet::rows(loaded)))
     }
-}
-
-/// It only serves a warning, so a failure is not worth one of its own.
-async fn count_rows(args: &Args) -> Option<u64> {
-    let statement = format!("SELECT count(*) AS n FROM {}", args.table);
-    args.connection.client().ok()?.sql(&statement).await.ok()?.rows?.first()?.get("n").ok()
 }
 
 /// Does all that can fail before a row is sent. It gives the statement, if it created the table.
@@ -150,7 +158,7 @@ async fn prepare(
         (Err(error), _) => return Err(error.into()),
     };
     args.rejects.as_deref().map_or(Ok(()), |rejects| check_distinct(rejects, &args.file))?;
-    let (source, stream) = Source::open(&args.file)?;
+    let (source, stream) = Source::open(&args.file, args.create)?;
     if let Some(bytes) = source.bytes() {
         progress.set_length(bytes);
         progress.set_style(sheet::style("{prefix} {wide_bar} {bytes}/{total_bytes} {msg} {eta}"));
@@ -192,7 +200,8 @@ async fn prepare(
             (client.table(&args.table).await?, Some(survey), Some(ddl))
         }
     };
-    let mut columns = Columns::new(table, args.ignored.clone(), args.create, layout.is_some());
+    let keys = Keys::new(keys::definition(client, &table).await?.schema, args.create)?;
+    let mut columns = Columns::new(table, args.ignored.clone(), layout.is_some());
     let header = layout.map_or(&[][..], |layout| &layout.names);
     if layout.is_some() {
         reading.warn(columns.check_header(header)?);
@@ -205,41 +214,9 @@ async fn prepare(
             }
         }
     }
-    let surveyor = Box::new(move || reading.survey());
-    let mut converter = Converter::new(columns, &args.conventions, has_points, surveyor);
-    survey.iter().for_each(|survey| converter.adopt(survey));
+    let converter = reading.converter(columns, has_points, survey.as_ref());
     let (keeps_rejects, progress) = (rejects.is_some(), progress.clone());
-    Ok((Batcher { records, converter, keeps_rejects, progress }, rejects, ddl))
-}
-
-async fn create(
-    args: &Args,
-    client: &Client,
-    reading: &Reading,
-    has_points: bool,
-) -> Result<(Survey, String)> {
-    let is_name =
-        args.table.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_.:".contains(&byte));
-    ensure!(is_name, "{:?} cannot name a table; use ASCII letters, digits and _", args.table);
-    let mut survey = reading.survey()?;
-    if let Some(fault) = survey.fault.take().filter(|_| reading.source.is_whole()) {
-        return Err(fault);
-    }
-    survey.columns.retain(|profile| !args.ignored.names(&profile.name));
-    ensure!(
-        !survey.columns.is_empty(),
-        "the file has no header and no object to take columns from"
-    );
-    survey.check(has_points)?;
-    let ddl = survey.ddl(&args.table, &args.key)?;
-    if !args.connection.json {
-        let show = || format!("{ddl};").lines().try_for_each(|line| Output::new().line(line));
-        // With nobody to read it, the load is still wanted.
-        _ = reading.progress.suspend(show);
-    }
-    reading.warn(survey.columns.iter().filter_map(survey::Profile::surprise));
-    client.sql(&ddl).await?;
-    Ok((survey, ddl))
+    Ok((Batcher { records, converter, keys, keeps_rejects, progress }, rejects, ddl))
 }
 
 fn check_distinct(rejects: &Path, file: &Path) -> Result<()> {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use serde_json::value::RawValue;
 
 use super::input::{Place, Records, Value, json_string, loose};
+use super::keys::Spelling;
 use super::values::{Conventions, Evidence, Matter, Reader, Reading, Way, Witness, number, time};
 use crate::cli::sheet::{Kind, MAX_COLUMNS, OTHER_FIELDS};
 
@@ -31,19 +32,23 @@ pub struct Profile {
     /// Of the untyped cells, those that are a number and a unit.
     with_units: u64,
     first_untyped: Option<Witness>,
+    /// Whether its cells keep their spaces and apostrophes, since only those tell some keys apart.
+    pub is_verbatim: bool,
+    /// The warning that says which keys made it text.
+    kept_apart: Option<String>,
 }
 
 pub struct Survey {
     pub columns: Vec<Profile>,
-    /// Whether every row was seen.
-    pub is_whole: bool,
+    /// The columns of a new table's key, as indexes into `columns`.
+    key: Vec<usize>,
     /// Why the rest could not be read, if it could not.
     pub fault: Option<anyhow::Error>,
 }
 
 impl Survey {
     pub fn of(mut records: Records, conventions: &Conventions) -> Self {
-        let mut survey = Self { columns: Vec::new(), is_whole: false, fault: None };
+        let mut survey = Self { columns: Vec::new(), key: Vec::new(), fault: None };
         let (mut reader, mut indexes) = (Reader::new(conventions), HashMap::new());
         for name in records.table().map_or(&[][..], |table| &table.names) {
             survey.column(&mut indexes, usize::MAX, name);
@@ -51,7 +56,7 @@ impl Survey {
         loop {
             let record = match records.next() {
                 Ok(Some(record)) => record,
-                Ok(None) => return Self { is_whole: true, ..survey },
+                Ok(None) => return survey,
                 Err(error) => return Self { fault: Some(error), ..survey },
             };
             for (position, (name, value)) in record.fields.iter().flatten().enumerate() {
@@ -98,25 +103,37 @@ impl Survey {
         Ok(())
     }
 
-    /// The statement that creates `table`, whose name is known to need no quotes.
-    pub fn ddl(&self, table: &str, key: &[String]) -> Result<String> {
-        let named = |name: &String| {
-            let exact = self.columns.iter().find(|profile| profile.name == *name);
-            let found =
-                exact.or_else(|| self.columns.iter().find(|p| loose(&p.name) == loose(name)));
-            found.map(|profile| quoted(&profile.name)).ok_or_else(|| {
+    pub fn choose_key(&mut self, names: &[String]) -> Result<()> {
+        for name in names {
+            let exact = self.columns.iter().position(|profile| profile.name == *name);
+            let alike = || self.columns.iter().position(|p| loose(&p.name) == loose(name));
+            let Some(index) = exact.or_else(alike) else {
                 let names: Vec<_> = self.columns.iter().take(20).map(|p| &p.name).collect();
-                anyhow!("--key names {name:?}, and the file's columns are {names:?}")
-            })
-        };
-        let key = key.iter().map(named).collect::<Result<Vec<_>>>()?.join(", ");
+                bail!("--key names {name:?}, and the file's columns are {names:?}");
+            };
+            // A key cannot be JSON.
+            self.columns[index].kind.take_if(|kind| *kind == Kind::Json);
+            self.key.push(index);
+        }
+        Ok(())
+    }
+
+    /// The key columns in which two keys differ, and which could be read more literally.
+    pub fn loose_columns(&self, one: &Spelling, other: &Spelling) -> impl Iterator<Item = usize> {
+        let differing = self.key.iter().zip(one.iter().zip(other)).filter(|(_, (a, b))| a != b);
+        differing.map(|(&index, _)| index).filter(|&index| !self.columns[index].is_verbatim)
+    }
+
+    /// The statement that creates `table`, whose name is known to need no quotes.
+    pub fn ddl(&self, table: &str) -> String {
+        let key: Vec<_> = self.key.iter().map(|&index| quoted(&self.columns[index].name)).collect();
         let mut ddl = format!("CREATE TABLE {table} (\n");
         for profile in self.columns.iter().filter(|profile| profile.name != OTHER_FIELDS) {
-            ddl += &format!("  {} {},\n", quoted(&profile.name), profile.sql_type(self.is_whole));
+            ddl += &format!("  {} {},\n", quoted(&profile.name), profile.sql_type());
         }
         let is_collection = self.columns.iter().any(|profile| profile.name == OTHER_FIELDS);
         let options = if is_collection { " AS JSON COLLECTION" } else { "" };
-        Ok(format!("{ddl}  PRIMARY KEY ({key})\n){options}"))
+        format!("{ddl}  PRIMARY KEY ({})\n){options}", key.join(", "))
     }
 }
 
@@ -150,15 +167,21 @@ impl Profile {
         }
     }
 
-    fn sql_type(&self, is_whole: bool) -> String {
+    /// Makes it text, or if it is text, verbatim. `why` names two keys that were one without that.
+    pub fn keep_apart(&mut self, why: &str) {
+        self.is_verbatim = self.kind() == Kind::Text;
+        self.kind = Some(Kind::Text);
+        let how = if self.is_verbatim { "text, as --verbatim would" } else { "text" };
+        self.kept_apart = Some(format!("{:?} is read as {how}, because {why}", self.name));
+    }
+
+    fn sql_type(&self) -> String {
         match self.kind() {
             Kind::Whole => "LONG",
             Kind::Exact => "NUMBER",
             Kind::Float => "DOUBLE",
             Kind::Boolean => "BOOLEAN",
             Kind::Date => "DATE",
-            // The broker rounds, so rows that were not seen get all the room there is.
-            Kind::Timestamp if !is_whole => "TIMESTAMP(9)",
             Kind::Timestamp => return format!("TIMESTAMP({})", self.decimals.next_multiple_of(3)),
             Kind::Text => "STRING",
             Kind::Json | Kind::Nested => "JSON",
@@ -168,6 +191,9 @@ impl Profile {
 
     /// A warning if the column looks meant for another type than it gets.
     pub fn surprise(&self) -> Option<String> {
+        if self.kept_apart.is_some() {
+            return self.kept_apart.clone();
+        }
         let name = &self.name;
         if self.kind().is_number() && self.typed > 0 && self.day_counts == self.typed {
             return Some(format!(
@@ -187,7 +213,7 @@ impl Profile {
     fn note(&mut self, value: Value<'_>, place: Place, reader: &mut Reader) {
         let kind = match value {
             Value::Blank | Value::Json("null") => return,
-            Value::Text(text) => {
+            Value::Text { text, .. } => {
                 let kind = self.kind_of_text(text, place, reader);
                 if kind != Kind::Text {
                     self.typed += 1;

@@ -1,5 +1,8 @@
 //! `import` and `export`, on files as people save them.
 
+mod encodings;
+mod keys;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 
@@ -114,11 +117,10 @@ async fn every_way_to_save_a_file_gives_the_same_rows() {
     let quoted = "\"order_id\",\"zip\",\"placed\",\"price\",\"city\"\r\
                   \"1\",\"01067\",\"2/1/2026\",\"1.234\",\"Köln\"\r\
                   \"2\", \"\", \"2/25/2026\", \"(1,234.5)\", \"Orléans\"";
-    let files: [Vec<u8>; 9] = [
+    let files: [Vec<u8>; 8] = [
         CLEAN.into(),
         format!("\u{feff}{}", CLEAN.replace(',', "\t").replace("2026-02-01", "1 Feb 2026")).into(),
         utf16(&format!("\u{feff}{CLEAN}")),
-        utf16(CLEAN),
         latin(german),
         quoted.into(),
         ROWS.replace("1.234", "\"1.234\"").into(),
@@ -136,12 +138,10 @@ async fn every_way_to_save_a_file_gives_the_same_rows() {
 #[tokio::test]
 async fn ambiguity_names_the_line_the_value_and_the_flag() {
     let desk = Desk::with("(id LONG, day DATE, n NUMBER, s STRING, PRIMARY KEY (id))").await;
-    let cyrillic = b"id,s\n1,\xcc\xee\xf1\xea\xe2\xe0\n";
     for (file, value, flag, settled) in [
         (&b"id,day\n1,01/02/2026\n"[..], "01/02/2026", "--date-order mdy", "2026-01-02"),
         (b"id;n\n1;1.234\n", "1.234", "--decimal comma", ":1234,"),
         (b"id,n\n1,\"1,234\"\n", "1,234", "--decimal comma", ":1.234,"),
-        (cyrillic, "cannot be told", "--encoding windows-1251", "Москва"),
     ] {
         let name = flag.split(' ').next().unwrap();
         let hints = ["line 2", value, name, "Nothing was loaded"];
@@ -163,9 +163,6 @@ async fn late_evidence_settles_a_file_and_stops_a_pipe_that_it_contradicts() {
     desk.pipe("import t -", late.clone()).await.fails(&hints);
     desk.import("t", late).await.ok();
     assert_eq!(desk.broker.get("/v1/tables/t/row?key=1").await.ok()["row"]["n"], 1234);
-
-    let two_encodings = [b"id,s\n1,\xc3\xa9\n", &latin("2,é\n")[..]].concat();
-    desk.import("t", two_encodings).await.fails(&["line 3", "--encoding", "through line 2"]);
 }
 
 #[tokio::test]
@@ -191,7 +188,7 @@ async fn create_infers_types_that_damage_no_value() {
 
     let late = format!("id,zip,s\n{}0,007,\n", past_the_sample("7"));
     assert!(desk.import("whole --create --key id", &late).await.ok().contains("zip STRING"));
-    desk.pipe("import piped - --create --key id", late).await.fails(&["line 4502", "\"007\""]);
+    assert!(desk.pipe("import piped - --create --key id", late).await.ok().contains("zip STRING"));
 }
 
 #[tokio::test]

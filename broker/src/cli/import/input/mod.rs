@@ -8,7 +8,7 @@ mod text;
 use std::borrow::Cow;
 use std::fmt;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use encoding_rs::Encoding;
 
 use self::json::Json;
@@ -74,8 +74,8 @@ impl fmt::Display for Place {
 pub enum Value<'a> {
     /// A cell that holds nothing.
     Blank,
-    /// A cell's text.
-    Text(&'a str),
+    /// A cell's text, and the same with the spaces or the apostrophe that were taken off.
+    Text { text: &'a str, written: &'a str },
     /// Well-formed JSON.
     Json(&'a str),
 }
@@ -107,6 +107,11 @@ impl Records {
     pub fn open(stream: Stream, options: &Options, expected: &[String]) -> Result<Self> {
         let mut text = Text::new(stream, options.encoding);
         text.look_ahead();
+        ensure!(
+            !text.rest().chars().take_while(|c| !matches!(c, '\r' | '\n')).any(|c| c == '\0'),
+            "line 1 has zero bytes; if the file is UTF-16 without a byte-order mark, give \
+             --encoding utf-16le or utf-16be, and else save it as UTF-8"
+        );
         let is_json = match options.format {
             Some(format) => format.is_json(),
             None => options.named_format.is_some_and(Format::is_json) || json::is_json(text.rest()),
@@ -127,8 +132,9 @@ impl Records {
         }
     }
 
-    pub fn presumes_western(&self) -> bool {
-        self.text.presumes_western()
+    /// Given once, when the file turns out not to be Unicode.
+    pub fn take_warning(&mut self) -> Option<String> {
+        self.text.warning.take()
     }
 
     /// After an error nothing more can be read.

@@ -15,6 +15,8 @@ const PREAMBLE_ROWS: usize = 50;
 
 struct Cell {
     text: Range<usize>,
+    /// With the spaces around it, unless it is quoted.
+    written: Range<usize>,
     is_quoted: bool,
 }
 
@@ -71,6 +73,7 @@ impl Splitter {
         self.cells.clear();
         let mut at = 0;
         loop {
+            let padded = at;
             if !self.verbatim && self.separator != b' ' {
                 at += text[at..].bytes().take_while(|byte| *byte == b' ').count();
             }
@@ -93,7 +96,7 @@ impl Splitter {
             };
             let (raw, from) = (&text[start..end], self.texts.len());
             let is_quoted = has_quotes && raw.starts_with('"');
-            if is_quoted {
+            let kept = if is_quoted {
                 let closed = raw.trim_end_matches(' ');
                 let inner = &self.field[..written.saturating_sub(raw.len() - closed.len())];
                 let doubled = memchr::memchr_iter(b'"', inner).count();
@@ -101,13 +104,17 @@ impl Splitter {
                     return Split::Misquoted;
                 }
                 self.texts.push_str(&String::from_utf8_lossy(inner));
+                from..self.texts.len()
             } else {
-                self.texts.push_str(if self.verbatim { raw } else { raw.trim() });
-            }
+                self.texts.push_str(&text[padded..end]);
+                let cell = &self.texts[from..];
+                let lead = from + cell.len() - cell.trim_start().len();
+                if self.verbatim { from..self.texts.len() } else { lead..lead + cell.trim().len() }
+            };
             // The cells past any table's width need only be known to be there.
-            if self.cells.len() < sheet::MAX_COLUMNS || self.texts.len() > from {
+            if self.cells.len() < sheet::MAX_COLUMNS || !kept.is_empty() {
                 self.cells.truncate(sheet::MAX_COLUMNS);
-                self.cells.push(Cell { text: from..self.texts.len(), is_quoted });
+                self.cells.push(Cell { text: kept, written: from..self.texts.len(), is_quoted });
             }
             if is_last {
                 return Split::Row(end);
@@ -210,7 +217,7 @@ impl Table {
         if !is_literal && (text.is_empty() || self.nulls.iter().any(|null| null == text)) {
             Value::Blank
         } else {
-            Value::Text(text)
+            Value::Text { text, written: &self.splitter.texts[cell.written.clone()] }
         }
     }
 

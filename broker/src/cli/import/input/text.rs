@@ -1,19 +1,24 @@
 //! Bytes in any encoding, as a moving window of text.
 //!
+//! - A byte-order mark or the user names the encoding. Failing that, chardetng guesses it.
 //! - No byte is ever replaced. The text before a fault is given, and then the fault.
 //! - The window holds about one record, and a record is bounded.
 
 use std::io::Read;
 
 use anyhow::{Result, bail};
-use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 
+use super::excerpt;
 use super::source::Stream;
 
 const CHUNK_BYTES: usize = 256 << 10;
 /// Twice what the largest row takes by default with every quote doubled.
 const RECORD_BYTES: usize = 16 << 20;
-const NAME_IT: &str = "name the encoding, as in --encoding windows-1252, windows-1251 or shift_jis";
+const NAME_IT: &str = "name the encoding, as in --encoding windows-1252, windows-1250 or shift_jis";
+/// A Western domain, as chardetng's hint. Without one it reads `£5` as `Ł5` and `Tromsø` as `Tromsų`.
+const LOCALE: &[u8] = b"de";
 
 enum State {
     Unopened,
@@ -24,11 +29,10 @@ enum State {
 
 pub struct Text {
     stream: Stream,
-    named: Option<&'static Encoding>,
     /// None while all has been ASCII, which settles nothing.
     decoder: Option<Decoder>,
-    /// Present once Windows-1252 is presumed.
-    western: Option<Western>,
+    /// Set when an encoding other than Unicode is guessed.
+    pub warning: Option<String>,
     state: State,
     window: String,
     start: usize,
@@ -40,9 +44,8 @@ impl Text {
     pub fn new(stream: Stream, named: Option<&'static Encoding>) -> Self {
         Self {
             stream,
-            named,
-            decoder: None,
-            western: None,
+            decoder: named.map(Encoding::new_decoder),
+            warning: None,
             state: State::Unopened,
             window: String::new(),
             start: 0,
@@ -64,10 +67,6 @@ impl Text {
     /// The line on which [`Self::rest`] begins.
     pub fn line(&self) -> u64 {
         self.line
-    }
-
-    pub fn presumes_western(&self) -> bool {
-        self.western.is_some()
     }
 
     pub fn advance(&mut self, bytes: usize) {
@@ -136,70 +135,62 @@ impl Text {
         Ok(self.stream.by_ref().take(wanted as u64).read_to_end(chunk)? < wanted)
     }
 
-    fn decode(&mut self, mut bytes: &[u8], is_last: bool) -> Result<(), String> {
+    fn decode(&mut self, bytes: &[u8], is_last: bool) -> Result<(), String> {
         if matches!(self.state, State::Unopened) {
-            let (encoding, mark_bytes) = announced(bytes, self.named)?;
-            self.decoder = encoding.map(Encoding::new_decoder_without_bom_handling);
-            bytes = &bytes[mark_bytes..];
+            check_is_text(bytes)?;
         }
-        let decoder = match &mut self.decoder {
-            Some(decoder) => decoder,
-            undecided => {
-                let (ascii, others) = bytes.split_at(Encoding::ascii_valid_up_to(bytes));
-                if others.is_empty() {
-                    self.window.push_str(&String::from_utf8_lossy(ascii));
-                    return Ok(());
-                }
-                let is_utf8 = Encoding::utf8_valid_up_to(others) > 0;
-                self.western = (!is_utf8).then(Western::default);
-                let encoding = if is_utf8 { UTF_8 } else { WINDOWS_1252 };
-                undecided.insert(encoding.new_decoder_without_bom_handling())
-            }
-        };
-        let from = self.window.len();
+        let is_guess = self.decoder.is_none();
+        if is_guess && bytes.is_ascii() {
+            self.window.push_str(&String::from_utf8_lossy(bytes));
+            return Ok(());
+        }
+        let decoder = self.decoder.get_or_insert_with(|| guess(bytes, is_last).new_decoder());
         let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
         // The decoder touches all the spare room that it is given, which a wide window has much of.
         let mut text = String::with_capacity(room.unwrap_or_default());
         let (result, _) = decoder.decode_to_string_without_replacement(bytes, &mut text, is_last);
         self.window.push_str(&text);
-        if result != DecoderResult::InputEmpty {
-            let name = decoder.encoding().name();
-            return Err(format!(
-                "the text is not {name} here, as it was taken to be; mend the line, or {NAME_IT}"
+        let name = decoder.encoding().name();
+        if is_guess && decoder.encoding().output_encoding() != UTF_8 {
+            let mut cells = text.split([',', ';', '\t', '|', '"', '\r', '\n']);
+            self.warning = Some(format!(
+                "the file is not UTF-8, and is read as {name}, which gives {}; if that is wrong, \
+                 {NAME_IT}",
+                excerpt(cells.find(|cell| !cell.is_ascii()).unwrap_or_default())
             ));
         }
-        if let Some(western) = &mut self.western
-            && !text.chars().all(|c| western.admits(c))
-        {
-            // The doubt falls on the words before the telling one too.
-            self.window.truncate(from + Encoding::ascii_valid_up_to(text.as_bytes()));
+        if result != DecoderResult::InputEmpty {
             return Err(format!(
-                "the text is not UTF-8, and its encoding cannot be told from here on; {NAME_IT}"
+                "the text is not {name} here, as it was taken to be; mend the line, or {NAME_IT}"
             ));
         }
         Ok(())
     }
 }
 
-/// The encoding that the first bytes or the user give, and the length of the byte-order mark.
-fn announced(
-    bytes: &[u8],
-    named: Option<&'static Encoding>,
-) -> Result<(Option<&'static Encoding>, usize), String> {
-    let other = |what: &str| Err(format!("this is {what}"));
-    match (bytes, Encoding::for_bom(bytes)) {
-        ([b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..], _) => {
-            other("a workbook or an archive, not text; save it as CSV")
+/// Text that begins as UTF-8 is held to it, so that one broken byte is a fault at its line and
+/// does not change the reading of all the others.
+fn guess(bytes: &[u8], is_last: bool) -> &'static Encoding {
+    let first = Encoding::ascii_valid_up_to(bytes);
+    let run = bytes[first..].iter().position(u8::is_ascii);
+    let (start, rest) = bytes.split_at(run.map_or(bytes.len(), |run| first + run + 1));
+    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
+    detector.feed(start, is_last && rest.is_empty());
+    if detector.guess(Some(LOCALE), Utf8Detection::Allow) != UTF_8 && !rest.is_empty() {
+        detector.feed(rest, is_last);
+    }
+    detector.guess(Some(LOCALE), Utf8Detection::Allow)
+}
+
+fn check_is_text(start: &[u8]) -> Result<(), &'static str> {
+    match start {
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            Err("this is a workbook or an archive, not text; save it as CSV")
         }
-        ([0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..], _) => {
-            other("compressed; unpack it into a pipe, and give - as the file")
+        [0x1f, 0x8b, ..] | [0x28, 0xb5, 0x2f, 0xfd, ..] => {
+            Err("this is compressed; unpack it into a pipe, and give - as the file")
         }
-        ([0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..], _) => other("UTF-32; save it as UTF-8"),
-        (_, Some((encoding, length))) => Ok((Some(encoding), length)),
-        _ if named.is_some() => Ok((named, 0)),
-        ([1..=255, 0, 1..=255, 0, ..], _) => Ok((Some(UTF_16LE), 0)),
-        ([0, 1..=255, 0, 1..=255, ..], _) => Ok((Some(UTF_16BE), 0)),
-        _ => Ok((None, 0)),
+        _ => Ok(()),
     }
 }
 
@@ -208,33 +199,4 @@ fn line_ends(bytes: &[u8], after_cr: bool) -> u64 {
     let follows_cr = |at: usize| at.checked_sub(1).map_or(after_cr, |at| bytes[at] == b'\r');
     let ends = memchr::memchr2_iter(b'\r', b'\n', bytes);
     ends.filter(|&at| bytes[at] == b'\r' || !follows_cr(at)).count() as u64
-}
-
-/// Judges whether text that was decoded as Windows-1252 reads like a language written in it.
-///
-/// Every byte decodes in that encoding. But other alphabets come out as runs of accented letters,
-/// and Central European letters and UTF-8 as signs inside words.
-#[derive(Default)]
-struct Western {
-    previous: char,
-    accented_run: u8,
-}
-
-impl Western {
-    fn admits(&mut self, c: char) -> bool {
-        let previous = std::mem::replace(&mut self.previous, c);
-        let is_accented = !c.is_ascii() && c.is_alphabetic();
-        self.accented_run = if is_accented { self.accented_run.saturating_add(1) } else { 0 };
-        if c.is_ascii() && previous.is_ascii() {
-            return true;
-        }
-        let is_sign = |c: char| {
-            !c.is_ascii() && !c.is_alphabetic() && !"\u{a0}\u{ad}‘’‚“”„«»–—…´·°".contains(c)
-        };
-        let is_utf8 = matches!((previous, c), ('Â' | 'Ã', '\u{a0}'..='¿') | ('â', '€'));
-        let opens_word = is_sign(previous) && !"¿¡".contains(previous) && c.is_alphabetic();
-        let ends_word = previous.is_alphabetic() && is_sign(c) && !"²³®™©€".contains(c);
-        let is_control = !c.is_ascii() && c.is_control();
-        !(is_utf8 || opens_word || ends_word || is_control || self.accented_run > 3)
-    }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use jiff::civil::Date;
-use jiff::fmt::strtime;
+use jiff::fmt::strtime::{self, BrokenDownTime};
 
 use super::Way;
 
@@ -11,154 +11,102 @@ const EXPECTED: &str = "expected a date such as 2026-12-25, with or without a ti
                         spelling, give --date-format)";
 const SERIAL: &str = "expected a date, not a count of days or seconds (format the column as dates \
                       before saving it, or give --date-format %s for Unix seconds)";
-const MONTHS: [&str; 12] = [
-    "january",
-    "february",
-    "march",
-    "april",
-    "may",
-    "june",
-    "july",
-    "august",
-    "september",
-    "october",
-    "november",
-    "december",
-];
+const YEAR_FIRST: [&str; 3] = ["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"];
+const DAY_FIRST: [&str; 3] = ["%d/%m/%Y", "%d.%m.%Y", "%d-%m-%Y"];
+const MONTH_FIRST: [&str; 3] = ["%m/%d/%Y", "%m.%d.%Y", "%m-%d-%Y"];
+const YEAR_THEN_NAME: [&str; 2] = ["%Y %b %d", "%Y %B %d"];
+const NAME_THEN_YEAR: [&str; 4] = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"];
+/// The longest date, `September 30, 2026`, with room for more spaces.
+const DATE_BYTES: usize = 32;
 
-struct Scanner<'a>(&'a str);
-
-impl<'a> Scanner<'a> {
-    fn run(&mut self, test: fn(&u8) -> bool) -> &'a str {
-        let (run, rest) = self.0.split_at(self.0.bytes().take_while(test).count());
-        self.0 = rest;
-        run
-    }
-
-    fn digits(&mut self) -> &'a str {
-        self.run(u8::is_ascii_digit)
-    }
-
-    fn letters(&mut self) -> &'a str {
-        self.run(u8::is_ascii_alphabetic)
-    }
-
-    fn spaces(&mut self) {
-        self.0 = self.0.trim_start();
-    }
-
-    fn eat(&mut self, marks: &[char]) -> bool {
-        self.0.strip_prefix(marks).map(|rest| self.0 = rest).is_some()
-    }
-
-    /// A number or a month's name.
-    fn part(&mut self) -> &'a str {
-        Some(self.digits()).filter(|digits| !digits.is_empty()).unwrap_or_else(|| self.letters())
-    }
-
-    fn gap(&mut self) -> &'a str {
-        self.run(|byte| b"-/., ".contains(byte))
-    }
-
-    fn date(&mut self, way: Way) -> Option<Date> {
-        let (a, gap, b, second_gap, c) =
-            (self.part(), self.gap(), self.part(), self.gap(), self.part());
-        let (year, month, day) = match (month_named(a), month_named(b)) {
-            (Some(month), _) => (c, month, b),
-            (_, Some(month)) if a.len() == 4 => (a, month, c),
-            (_, Some(month)) => (c, month, a),
-            _ if gap != second_gap || !matches!(gap, "-" | "/" | "." | ". ") => return None,
-            _ if a.len() == 4 => (a, below(b, 13)?, c),
-            _ if way == Way::First => (c, below(b, 13)?, a),
-            _ => (c, below(a, 13)?, b),
-        };
-        let year = year.parse().ok().filter(|number| year.len() == 4 && *number > 0)?;
-        Date::new(year, month, below(day, 32)?).ok()
-    }
-
-    fn time(&mut self, out: &mut String) -> Option<()> {
-        let mut hour = below(self.digits(), 24)?;
-        let minute = self.eat(&[':']).then(|| below(self.digits(), 60))??;
-        let (mut second, mut decimals) = (0, "");
-        if self.eat(&[':']) {
-            second = below(self.digits(), 61)?;
-            if self.eat(&['.', ',']) {
-                decimals = Some(self.digits()).filter(|digits| !digits.is_empty())?;
-            }
-        }
-        self.spaces();
-        let mut word = self.letters();
-        if let Some(half) = ["am", "pm"].iter().position(|half| half.eq_ignore_ascii_case(word)) {
-            hour =
-                (1..=12).contains(&hour).then_some(hour % 12 + if half == 0 { 0 } else { 12 })?;
-            self.spaces();
-            word = self.letters();
-        }
-        // Other abbreviations, such as CST and IST, each name several zones.
-        ["", "z", "utc", "gmt"].iter().find(|zone| zone.eq_ignore_ascii_case(word))?;
-        push_pair(out, 'T', hour);
-        push_pair(out, ':', minute);
-        push_pair(out, ':', second);
-        if !decimals.is_empty() {
-            out.push('.');
-            out.push_str(decimals);
-        }
-        self.offset(out)
-    }
-
-    fn offset(&mut self, out: &mut String) -> Option<()> {
-        let sign = self.0.chars().next().unwrap_or_default();
-        if !self.eat(&['+', '-']) {
-            out.push('Z');
-            return Some(());
-        }
-        let (hours, minutes) = match self.digits() {
-            both if both.len() == 4 => both.split_at(2),
-            hours => (hours, if self.eat(&[':']) { self.digits() } else { "0" }),
-        };
-        push_pair(out, sign, below(hours, 24)?);
-        push_pair(out, ':', below(minutes, 60)?);
-        Some(())
-    }
-}
-
-fn below(digits: &str, limit: i8) -> Option<i8> {
-    digits.parse().ok().filter(|number| digits.len() <= 2 && *number < limit)
-}
-
-fn month_named(word: &str) -> Option<i8> {
-    if word.len() < 3 || !word.starts_with(|c: char| c.is_ascii_alphabetic()) {
+fn date(text: &str, way: Way) -> Option<Date> {
+    // `%Y` would take 24 for the year 24.
+    let is_year_last = text.bytes().rev().take_while(u8::is_ascii_digit).count() == 4;
+    if text.len() > DATE_BYTES || !(is_year_first(text) || is_year_last) {
         return None;
     }
-    let begins = |name: &str| name.get(..word.len()).is_some_and(|n| n.eq_ignore_ascii_case(word));
-    MONTHS.iter().zip(1..).find(|(name, _)| begins(name)).map(|(_, month)| month)
+    let by = |patterns: &[&str], text: &str| {
+        let parts = patterns.iter().find_map(|pattern| strtime::parse(pattern, text).ok())?;
+        parts.to_date().ok().filter(|date| date.year() > 0)
+    };
+    if text.contains(|c: char| c.is_ascii_alphabetic()) {
+        let words = text.to_ascii_lowercase().replace(['-', '/', '.', ','], " ");
+        let patterns: &[_] = if is_year_first(text) { &YEAR_THEN_NAME } else { &NAME_THEN_YEAR };
+        return by(patterns, &words.replace("sept ", "sep "));
+    }
+    match way {
+        _ if is_year_first(text) => by(&YEAR_FIRST, text),
+        Way::First => by(&DAY_FIRST, text),
+        Way::Second => by(&MONTH_FIRST, text),
+    }
 }
 
-fn push_pair(out: &mut String, lead: char, number: i8) {
-    let number = number.unsigned_abs();
-    out.extend([lead, char::from(b'0' + number / 10), char::from(b'0' + number % 10)]);
+/// Reads the start of `text` by the first pattern that fits, and moves past it.
+fn take(patterns: &[&str], text: &mut &str) -> Option<BrokenDownTime> {
+    let (parts, length) =
+        patterns.iter().find_map(|pattern| BrokenDownTime::parse_prefix(pattern, *text).ok())?;
+    *text = text.get(length..)?;
+    Some(parts)
+}
+
+fn leading_digits(text: &str) -> &str {
+    &text[..text.bytes().take_while(u8::is_ascii_digit).count()]
+}
+
+fn time(mut text: &str, out: &mut String) -> Option<()> {
+    let mut clock = take(&["%H:%M:%S", "%H:%M"], &mut text)?;
+    // They are copied, since jiff reads only nine and forgets how many there were.
+    let mut decimals = "";
+    if let Some(rest) = text.strip_prefix(['.', ',']).filter(|_| clock.second().is_some()) {
+        decimals = Some(leading_digits(rest)).filter(|digits| !digits.is_empty())?;
+        text = &rest[decimals.len()..];
+    }
+    text = text.trim_start();
+    if text.starts_with(['a', 'A', 'p', 'P']) {
+        clock.hour().filter(|hour| (1..=12).contains(hour))?;
+        clock.set_meridiem(take(&["%p"], &mut text)?.meridiem());
+    }
+    let point = if decimals.is_empty() { "" } else { "." };
+    write!(out, "T{}{point}{decimals}", clock.to_time().ok()?).ok()?;
+    zone(text.trim_start(), out)
+}
+
+fn zone(text: &str, out: &mut String) -> Option<()> {
+    let (name, offset) = text.split_at(text.find(['+', '-']).unwrap_or(text.len()));
+    // Other abbreviations, such as CST and IST, each name several zones.
+    ["", "z", "utc", "gmt"].iter().find(|zone| zone.eq_ignore_ascii_case(name))?;
+    let Some((sign, digits)) = offset.split_at_checked(1) else { return write!(out, "Z").ok() };
+    // jiff wants two digits, which GMT+1 lacks.
+    let zero = if leading_digits(digits).len() == 1 { "0" } else { "" };
+    let offset = format!("{sign}{zero}{digits}");
+    let parts = strtime::parse("%:::z", &offset).or_else(|_| strtime::parse("%z", &offset)).ok()?;
+    // RFC 3339 has neither seconds nor whole days in an offset.
+    parts
+        .offset()
+        .filter(|offset| offset.seconds() % 60 == 0 && offset.seconds().abs() < 86_400)?;
+    parts.format("%:z", out).ok()
 }
 
 /// Whether `text` begins with its year, and so has one reading.
 pub fn is_year_first(text: &str) -> bool {
-    text.bytes().take_while(u8::is_ascii_digit).count() == 4
+    leading_digits(text).len() == 4
 }
 
 /// Writes `text` into the empty `out`. [`Way::First`] has the day first, the second the month.
 pub fn read(text: &str, way: Way, out: &mut String) -> Result<(), &'static str> {
-    let mut scanner = Scanner(text);
-    let Some(date) = scanner.date(way) else {
+    // A time begins with the digits before the first colon.
+    let hour = text.find(':').map(|at| text[..at].trim_end_matches(|c: char| c.is_ascii_digit()));
+    let (day, clock) = match hour {
+        Some(before) => {
+            (before.trim_end().trim_end_matches(['T', 't', ',']), &text[before.len()..])
+        }
+        None => (text, ""),
+    };
+    let Some(date) = date(day, way) else {
         return Err(if text.parse::<f64>().is_ok() { SERIAL } else { EXPECTED });
     };
-    // The added 1 holds the leading zeros in place.
-    out.push_str(&itoa::Buffer::new().format(10_000 + date.year())[1..]);
-    push_pair(out, '-', date.month());
-    push_pair(out, '-', date.day());
-    if scanner.eat(&['T', 't', ' ', ',']) {
-        scanner.spaces();
-        scanner.time(out).ok_or(EXPECTED)?;
-    }
-    if scanner.0.is_empty() { Ok(()) } else { Err(EXPECTED) }
+    write!(out, "{date}").map_err(|_| EXPECTED)?;
+    if clock.is_empty() { Ok(()) } else { time(clock, out).ok_or(EXPECTED) }
 }
 
 /// Like [`read`], by the user's `strptime` pattern. It writes nothing if `text` does not fit.
@@ -179,7 +127,7 @@ pub fn day(written: &str) -> Option<&str> {
 
 /// How many decimals of a second what [`read`] wrote has.
 pub fn decimals(written: &str) -> usize {
-    written.split_once('.').map_or(0, |(_, rest)| Scanner(rest).digits().len())
+    written.split_once('.').map_or(0, |(_, rest)| leading_digits(rest).len())
 }
 
 #[cfg(test)]
@@ -195,6 +143,19 @@ mod tests {
             ("January 31, 2024 12:30:01 AM", Some("2024-01-31T00:30:01Z")),
             ("2024-01-31 10:00:00.25+0530", Some("2024-01-31T10:00:00.25+05:30")),
             ("2024-01-31T10:00:00-04", Some("2024-01-31T10:00:00-04:00")),
+            ("31. 1. 2024, 7:05 pm GMT+1", Some("2024-01-31T19:05:00+01:00")),
+            ("01/01/0001 12:00:00 PM UTC", Some("0001-01-01T12:00:00Z")),
+            ("30 Sept. 2024", Some("2024-09-30")),
+            ("2024-OCT-03", Some("2024-10-03")),
+            ("31JAN2024", Some("2024-01-31")),
+            ("9999-12-31t23:59:59,1234567890z", Some("9999-12-31T23:59:59.1234567890Z")),
+            ("2024-01-31 13:00 PM", None),
+            ("2024-01-31 24:00", None),
+            ("2024-01-31 10:00+24:00", None),
+            ("2024-01/31", None),
+            ("0000-01-01", None),
+            ("Jan 2024", None),
+            ("10:00", None),
             ("2024-01-31 10:00 CST", None),
             ("30/02/2024", None),
             ("31/01/24", None),
