@@ -102,15 +102,18 @@ impl<'a> Message<'a> {
                 })
             }
             b'I' | b'U' | b'D' => {
-                let (oid, mut old, mut new, mut is_old_whole) = (body.u32()?, None, None, false);
-                while !body.0.is_empty() {
-                    let mark = body.u8()?;
-                    is_old_whole |= mark == b'O';
-                    *(if mark == b'N' { &mut new } else { &mut old }) = Some(tuple(body, is_cut)?);
-                }
-                if kind != b'D' {
-                    new.get_or_insert_default();
-                }
+                let (oid, mark) = (body.u32()?, body.u8()?);
+                let first = Some(tuple(body, is_cut)?);
+                let (old, new) = match (kind, mark) {
+                    (b'I' | b'U', b'N') => (None, first),
+                    (b'D', b'K' | b'O') => (first, None),
+                    (b'U', b'K' | b'O') if is_cut && body.0.is_empty() => (first, Some(Vec::new())),
+                    (b'U', b'K' | b'O') if body.u8()? == b'N' => {
+                        (first, Some(tuple(body, is_cut)?))
+                    }
+                    _ => return Err(malformed("a change with the wrong rows")),
+                };
+                let is_old_whole = mark == b'O';
                 Self::Row { oid, old, new, is_old_whole, is_update: kind == b'U' }
             }
             b'T' => {
@@ -130,7 +133,8 @@ fn column(body: &mut Body<'_>) -> Result<SentColumn, Failure> {
 }
 
 fn tuple<'a>(body: &mut Body<'a>, is_cut: bool) -> Result<Tuple<'a>, Failure> {
-    let count = body.u16()?;
+    // The cut may fall inside the count too.
+    let count = if is_cut && body.0.len() < 2 { 0 } else { body.u16()? };
     let mut values = Vec::with_capacity(count.into());
     for _ in 0..count {
         match value(body) {
@@ -149,7 +153,7 @@ fn value<'a>(body: &mut Body<'a>) -> Result<Value<'a>, Failure> {
     match body.u8()? {
         b'n' => Ok(Value::Null),
         b'u' => Ok(Value::Unchanged),
-        b't' => Ok(body.value()?.map_or(Value::Null, Value::Text)),
+        b't' => body.value()?.map(Value::Text).ok_or_else(|| malformed("text of no length")),
         _ => Err(malformed("a value that is not text")),
     }
 }
