@@ -2,7 +2,13 @@
 //!
 //! The broker has no library, so its decoders are compiled here from their own files.
 
+// The importer's files name the wire types through the SDK.
+extern crate erstwhile_schemas as erstwhile_sdk;
+
+pub mod cli;
 pub mod cursors;
+mod ingest;
+pub mod postgres;
 pub mod rows;
 pub mod sql;
 pub mod store;

@@ -1,0 +1,18 @@
+//! The little that a connector's decoder needs of the pipeline.
+
+#[derive(Debug)]
+pub struct Failure;
+
+impl Failure {
+    pub fn retry(_detail: impl Into<String>) -> Self {
+        Self
+    }
+
+    pub fn fixable(_detail: impl Into<String>) -> Self {
+        Self
+    }
+
+    pub fn fatal(_detail: impl Into<String>) -> Self {
+        Self
+    }
+}
