@@ -157,3 +157,23 @@ fn value<'a>(body: &mut Body<'a>) -> Result<Value<'a>, Failure> {
         _ => Err(malformed("a value that is not text")),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_update_keeps_its_old_row_wherever_the_new_one_is_cut() {
+        let old = [&b"w"[..], &[0; 24], b"U\0\0\0\x07O\0\x01t\0\0\0\x01a"].concat();
+        let whole = [&old[..], b"N\0\x01t\0\0\0\x01b"].concat();
+        for length in old.len()..whole.len() {
+            let Ok(Message::Row { old: Some(old), new: Some(new), .. }) =
+                Message::parse(&whole[..length], true)
+            else {
+                panic!("the cut at {length} cannot be read");
+            };
+            assert!(matches!(old[..], [Value::Text("a")]) && new.is_empty());
+            assert!(Message::parse(&whole[..length], false).is_err());
+        }
+    }
+}
