@@ -134,7 +134,11 @@ fn column(body: &mut Body<'_>) -> Result<SentColumn, Failure> {
 
 fn tuple<'a>(body: &mut Body<'a>, is_cut: bool) -> Result<Tuple<'a>, Failure> {
     // The cut may fall inside the count too.
-    let count = if is_cut && body.0.len() < 2 { 0 } else { body.u16()? };
+    if is_cut && body.0.len() < 2 {
+        body.0 = &[];
+        return Ok(Vec::new());
+    }
+    let count = body.u16()?;
     let mut values = Vec::with_capacity(count.into());
     for _ in 0..count {
         match value(body) {
