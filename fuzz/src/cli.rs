@@ -18,8 +18,8 @@ use jiff::fmt::temporal::Pieces;
 use self::input::{Options, Records, Value};
 use self::values::{Conventions, Matter, Reader, Reading, Way, time};
 
-/// How much the reader takes in at once.
-const WINDOW_BYTES: usize = 256 << 10;
+/// How much the reader takes in at once: little, for speed, but more than any file made of an input.
+const WINDOW_BYTES: usize = 16 << 10;
 
 #[derive(Parser)]
 struct Flags {
@@ -28,8 +28,13 @@ struct Flags {
 }
 
 static OPTIONS: LazyLock<[Options; 4]> = LazyLock::new(|| {
-    [&[][..], &["--verbatim"], &["--format", "tsv"], &["--format", "csv", "--delimiter", ","]]
-        .map(|flags| Flags::parse_from(["import"].iter().chain(flags)).options)
+    [&[][..], &["--verbatim"], &["--format", "tsv"], &["--format", "csv", "--delimiter", ","]].map(
+        |flags| {
+            let mut options = Flags::parse_from(["import"].iter().chain(flags)).options;
+            options.chunk_bytes = WINDOW_BYTES;
+            options
+        },
+    )
 });
 
 #[derive(Debug, PartialEq)]

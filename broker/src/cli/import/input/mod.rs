@@ -18,6 +18,8 @@ pub use self::table::Table;
 use self::text::Text;
 use crate::cli::sheet::Format;
 
+const CHUNK_BYTES: usize = 256 << 10;
+
 #[derive(Clone, clap::Args)]
 #[group(id = "input")]
 #[command(next_help_heading = "How the file is read")]
@@ -28,6 +30,9 @@ pub struct Options {
     /// The format that the file's name suggests.
     #[arg(skip)]
     pub named_format: Option<Format>,
+    /// How much is read at once. The header must lie within the first such chunk.
+    #[arg(skip = CHUNK_BYTES)]
+    pub chunk_bytes: usize,
     /// The character between fields, or `tab` [default: told from the header]
     #[arg(long, value_name = "CHAR", value_parser = delimiter)]
     delimiter: Option<u8>,
@@ -105,7 +110,7 @@ pub struct Records {
 impl Records {
     /// `expected` are names that a header would have.
     pub fn open(stream: Stream, options: &Options, expected: &[String]) -> Result<Self> {
-        let mut text = Text::new(stream, options.encoding);
+        let mut text = Text::new(stream, options.encoding, options.chunk_bytes);
         text.look_ahead();
         ensure!(
             !text.rest().chars().take_while(|c| !matches!(c, '\r' | '\n')).any(|c| c == '\0'),

@@ -170,9 +170,9 @@ impl Table {
                 let Some((length, _)) = splitter.row(&text.rest()[at..], text.is_ended()) else {
                     break;
                 };
-                let matches = splitter.filled().filter(|name| known.contains(&loose(name)));
+                let names: HashSet<_> = splitter.filled().map(loose).collect();
                 // A title that happens to be a column's name stands alone on its row.
-                let score = (matches.count(), splitter.filled().take(2).count());
+                let score = (names.intersection(&known).count(), splitter.filled().take(2).count());
                 if score > best_score {
                     (best_score, best) = (score, Some((separator, at, above)));
                 }

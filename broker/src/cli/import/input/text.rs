@@ -13,7 +13,6 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 use super::excerpt;
 use super::source::Stream;
 
-const CHUNK_BYTES: usize = 256 << 10;
 /// Twice what the largest row takes by default with every quote doubled.
 const RECORD_BYTES: usize = 16 << 20;
 const NAME_IT: &str = "name the encoding, as in --encoding windows-1252, windows-1250 or shift_jis";
@@ -29,6 +28,7 @@ enum State {
 
 pub struct Text {
     stream: Stream,
+    chunk_bytes: usize,
     /// None while all has been ASCII, which settles nothing.
     decoder: Option<Decoder>,
     /// Set when an encoding other than Unicode is guessed.
@@ -41,9 +41,10 @@ pub struct Text {
 }
 
 impl Text {
-    pub fn new(stream: Stream, named: Option<&'static Encoding>) -> Self {
+    pub fn new(stream: Stream, named: Option<&'static Encoding>, chunk_bytes: usize) -> Self {
         Self {
             stream,
+            chunk_bytes,
             decoder: named.map(Encoding::new_decoder),
             warning: None,
             state: State::Unopened,
@@ -79,8 +80,8 @@ impl Text {
 
     /// Reads ahead, if the window is short. A fault waits until the text before it is used.
     pub fn look_ahead(&mut self) {
-        if self.rest().len() < CHUNK_BYTES {
-            self.read(CHUNK_BYTES);
+        if self.rest().len() < self.chunk_bytes {
+            self.read(self.chunk_bytes);
         }
     }
 
@@ -104,7 +105,7 @@ impl Text {
             );
         }
         // A record is parsed afresh after each widening, so the steps grow with it.
-        self.read(self.rest().len().clamp(CHUNK_BYTES, RECORD_BYTES / 8));
+        self.read(self.rest().len().clamp(self.chunk_bytes, RECORD_BYTES / 8));
         Ok(())
     }
 

@@ -20,14 +20,15 @@ const NAME_THEN_YEAR: [&str; 4] = ["%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y
 const DATE_BYTES: usize = 32;
 
 fn date(text: &str, way: Way) -> Option<Date> {
-    // `%Y` would take 24 for the year 24.
-    let is_year_last = text.bytes().rev().take_while(u8::is_ascii_digit).count() == 4;
-    if text.len() > DATE_BYTES || !(is_year_first(text) || is_year_last) {
+    // `%Y` would take 24 for the year 24, and so read `Jan 2024` as January 20 of that year.
+    let last = &text[text.trim_end_matches(|c: char| c.is_ascii_digit()).len()..];
+    let year = if is_year_first(text) { leading_digits(text) } else { last };
+    if text.len() > DATE_BYTES || year.len() != 4 {
         return None;
     }
     let by = |patterns: &[&str], text: &str| {
         let parts = patterns.iter().find_map(|pattern| strtime::parse(pattern, text).ok())?;
-        parts.to_date().ok().filter(|date| date.year() > 0)
+        parts.to_date().ok().filter(|date| date.year() > 0 && year.parse() == Ok(date.year()))
     };
     if text.contains(|c: char| c.is_ascii_alphabetic()) {
         let words = text.to_ascii_lowercase().replace(['-', '/', '.', ','], " ");

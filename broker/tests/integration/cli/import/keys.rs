@@ -64,6 +64,13 @@ async fn create_makes_text_only_of_the_key_columns_that_need_it() {
 }
 
 #[tokio::test]
+async fn a_row_that_repeats_the_keys_name_is_not_taken_for_the_header() {
+    let desk = Desk::new().await;
+    desk.import("t --create --key id", "id,code\nDE,de\nID,id\n").await.ok();
+    assert_eq!(desk.column("t", "code").await, json!(["de", "id"]));
+}
+
+#[tokio::test]
 async fn keys_far_apart_in_a_pipe_are_kept_apart() {
     let desk = Desk::with("(id NUMBER, n LONG, s STRING, PRIMARY KEY (id))").await;
     let file = format!("id,n,s\n{}1.0,2,\n", past_the_sample("1"));
