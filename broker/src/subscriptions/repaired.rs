@@ -8,8 +8,12 @@ use crate::store::{Divergence, Store};
 /// Stops every subscription if its readers may hold what the store has lost. Gives their names.
 pub fn stop_after_repair(store: &Store, divergence: Divergence) -> Result<Vec<String>> {
     let mut records = store.subscriptions()?;
-    // It was derived from times and images that may have changed.
-    records.iter_mut().for_each(|record| record.unread_images = Default::default());
+    for record in &mut records {
+        // It was derived from times and images that may have changed.
+        record.unread_images = Default::default();
+        // The positions past the head will be those of other changes.
+        record.accepted_loss = record.accepted_loss.map(|last| last.min(store.head().position));
+    }
     let lost = match divergence {
         Divergence::None => return Ok(store.save_subscriptions(&records).map(|()| Vec::new())?),
         Divergence::PastHead => format!("the changes after position {}", store.head().position),

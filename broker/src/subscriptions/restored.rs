@@ -11,10 +11,10 @@ use erstwhile_schemas::{Delivery, Problem};
 
 use super::settings::{overlap, topics};
 use crate::Result;
-use crate::store::{Store, SubscriptionRecord, UnreadImages};
+use crate::store::{Store, SubscriptionRecord};
 
-/// Call it on a store that has just forked. `pause_all` is for a copy, whose original may still be
-/// running. Gives the names of those that it stops.
+/// Call it on a store that has just been restored. `pause_all` is for a copy whose original may
+/// still be running. Gives the names of those that it stops.
 pub fn stop_after_restore(store: &Store, pause_all: bool) -> Result<Vec<String>> {
     let (mut records, mut stopped) = (store.subscriptions()?, Vec::new());
     for record in &mut records {
@@ -22,9 +22,6 @@ pub fn stop_after_restore(store: &Store, pause_all: bool) -> Result<Vec<String>>
         if pause_all && record.kafka.is_some() {
             store.inherit(&record.name, topics(record))?;
         }
-        // A repair may have moved times back, or given up positions that these speak of.
-        record.unread_images = UnreadImages::default();
-        record.accepted_loss = record.accepted_loss.map(|last| last.min(store.head().position));
         if let Some(kafka) = &mut record.kafka
             && kafka.delivery == Delivery::ExactlyOnce
         {
