@@ -1,4 +1,4 @@
-# Runs a one-node Apache Kafka from its Maven artifacts.
+# Runs a node of Apache Kafka from its Maven artifacts.
 
 KAFKA_POM=$ROOT/scripts/kafka/pom.xml
 # Named after the pom, so that a change to it fetches a fresh set.
@@ -97,7 +97,7 @@ run_kafka() {
   kafka_settings "$port" "$dir" >"$dir/server.properties"
   if [[ ! -e $dir/data/meta.properties ]]; then
     local cluster_id
-    cluster_id=$(od -An -N11 -tx1 /dev/urandom | tr -d ' \n')
+    cluster_id=${ERSTWHILE_DEV_KAFKA_CLUSTER_ID:-$(od -An -N11 -tx1 /dev/urandom | tr -d ' \n')}
     (kafka_java kafka.tools.StorageTool format --config "$dir/server.properties" \
       --cluster-id "$cluster_id") >/dev/null
   fi

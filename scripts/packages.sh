@@ -11,6 +11,7 @@ is_present() {
     java) has_jdk ;;
     python) has_python ;;
     libfaketime) has_libfaketime ;;
+    e2fsprogs) PATH=$PATH:/usr/sbin:/sbin has mkfs.ext4 ;;
     chromium) has chromium || has chromium-browser ;;
     mariadb) has mariadb-install-db ;;
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null ;;
@@ -70,7 +71,7 @@ package_of() {
     java/apt) debian_jdk ;;
     java/dnf) echo java-latest-openjdk-devel ;;
     java/brew) echo temurin@17 ;;
-    strace/brew | libfaketime/brew | unshare/brew | mount/brew) ;;
+    strace/brew | libfaketime/brew | unshare/brew | mount/brew | e2fsprogs/brew) ;;
     unshare/* | mount/dnf) echo util-linux ;;
     python/apt) echo python3-venv ;;
     python/dnf) echo python3 ;;
@@ -153,7 +154,7 @@ require() {
 
 # The faults that need these are for Linux. Elsewhere a chaos run skips them, and says so.
 require_fault_tools() {
-  [[ $(uname) != Linux ]] || require strace libfaketime unshare mount
+  [[ $(uname) != Linux ]] || require strace libfaketime unshare mount e2fsprogs
 }
 
 require_rust() {

@@ -6,9 +6,9 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use erstwhile_load_tests::{PATIENCE, wait_until};
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use crate::checker::{Key, Row, Stored, Value};
+use crate::checker::{Event, Key, Row, Stored, TABLES, Value};
 
 pub enum Reply {
     Done(Json),
@@ -78,11 +78,48 @@ impl Api {
         insist(|| self.request(Method::POST, &path)).await.map(drop)
     }
 
+    pub async fn seek(&self, name: &str, start: impl Into<Json>) -> Result<()> {
+        let (path, body) = (format!("subscriptions/{name}/seek"), json!({"start": start.into()}));
+        // A repeat would be a second seek, so first a dead connection is got rid of.
+        self.subscription(name).await?;
+        insist(|| self.post(&path, &body)).await.map(drop)
+    }
+
+    pub async fn wait_for_conflict(&self, name: &str) -> Result<()> {
+        let error = wait_until(&format!("the subscription {name} has failed"), async || {
+            let status = self.subscription(name).await.ok()?;
+            (status["state"] == "failed").then(|| status["error"].clone())
+        })
+        .await?;
+        ensure!(error["code"] == "conflict", "{name} failed for another reason: {error}");
+        Ok(())
+    }
+
+    /// The events of the workload's tables, from `start` to the end of the log.
+    pub async fn changes(&self, start: u64) -> Result<Vec<Event>> {
+        let query = format!("tables={}&before_images=when_available", TABLES.join(","));
+        self.events(&format!("changes?{query}&start={start}&follow=false")).await
+    }
+
+    /// The events of a stream that ends by itself.
+    pub async fn events(&self, path: &str) -> Result<Vec<Event>> {
+        let read = async || self.request(Method::GET, path).send().await.ok()?.text().await.ok();
+        let text = wait_until(&format!("{path} is read"), read).await?;
+        text.lines().filter(|line| !line.is_empty()).map(Event::parse).collect()
+    }
+
     /// How far a subscription has delivered. One that has failed is an error.
     pub async fn position(&self, name: &str) -> Result<u64> {
         let status = self.subscription(name).await?;
         ensure!(status["state"] != "failed", "the subscription {name} failed: {}", status["error"]);
         status["position"].as_u64().with_context(|| format!("no position in {status}"))
+    }
+
+    /// The last position of the log, as a subscription's status tells it.
+    pub async fn head(&self, name: &str) -> Result<u64> {
+        let status = self.subscription(name).await?;
+        let (position, lag) = (status["position"].as_u64(), status["lag_positions"].as_u64());
+        position.zip(lag).map(|(at, lag)| at + lag).with_context(|| format!("no lag in {status}"))
     }
 
     pub async fn wait_for_delivery(&self, name: &str, position: u64) -> Result<()> {

@@ -1,33 +1,40 @@
 //! Runs writers and readers through faults, then hands their history to the checker.
 //!
-//! The seed fixes the order of the faults, their parameters and each writer's choices. Timing is
-//! the machine's, so no two runs have the same history.
+//! The faults are dealt into rounds. Each round has a broker, topics and a history of its own, so
+//! several can run at once. The seed fixes the rounds, the faults' parameters and each writer's
+//! choices. Timing is the machine's, so no two runs have the same history.
 
 mod api;
+mod cluster;
 pub mod consumer;
+mod draft;
 mod faults;
 mod past;
 mod readers;
 mod report;
 mod rig;
+mod round;
 pub mod sources;
 mod sync;
 mod topics;
 mod workload;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use erstwhile_load_tests::{Broker, Kafka};
+use erstwhile_load_tests::Broker;
 use fastrand::Rng;
+use tokio::runtime::Runtime;
 
+use self::cluster::Cluster;
 use self::faults::Fault;
 use self::report::Report;
-use self::rig::Rig;
-use crate::checker::{self, Anomaly};
+use self::round::Round;
+use crate::checker::Anomaly;
 
 const EXAMPLES_OF_EACH: usize = 3;
 const LOG_LINES: usize = 40;
@@ -44,6 +51,13 @@ pub struct Options {
     /// Repeats an earlier run's faults; random if left out.
     #[arg(long)]
     seed: Option<u64>,
+    /// Plays only this round of the run that the other options describe.
+    #[arg(long, requires = "seed", conflicts_with = "sources")]
+    round: Option<usize>,
+    /// How many rounds to play at once. Each has a Kafka of its own.
+    #[arg(long, default_value_t = 4, conflicts_with = "sources",
+          value_parser = clap::value_parser!(u8).range(1..=16))]
+    jobs: u8,
     /// Injects only these kinds, and leaves out the sync check.
     #[arg(long, value_delimiter = ',')]
     only: Vec<Fault>,
@@ -61,62 +75,103 @@ pub async fn run(options: Options) -> Result<()> {
         eprintln!("chaos: seed {seed}");
         let outcome = match &options.sources {
             Some(kinds) => sources::run(&runtime, &options, kinds, seed),
-            None => runtime.block_on(run_seed(&options, seed)),
+            None => run_seed(&runtime, &options, seed),
         };
         outcome.with_context(|| format!("seed {seed} failed"))
     })
     .await?
 }
 
-async fn run_seed(options: &Options, seed: u64) -> Result<()> {
-    let (started, mut rng, mut report) = (Instant::now(), Rng::with_seed(seed), Report::default());
+enum Task {
+    Round(Round),
+    SyncCheck,
+    PowerControl,
+}
+
+fn run_seed(runtime: &Runtime, options: &Options, seed: u64) -> Result<()> {
+    let (started, mut report) = (Instant::now(), Report::default());
+    let tasks = Mutex::new(runtime.block_on(plan(options, seed, &mut report))?);
+    let report = Mutex::new(report);
+    std::thread::scope(|scope| {
+        for _ in 0..options.jobs {
+            scope.spawn(|| runtime.block_on(work(options, &tasks, &report)));
+        }
+    });
+    let report = lock(&report);
+    report.print(seed, started.elapsed());
+    ensure!(report.failures.is_empty(), "{}", report.failures.join("\n"));
+    Ok(())
+}
+
+/// Leaves out what this machine cannot do, and notes that in the report.
+async fn plan(options: &Options, seed: u64, report: &mut Report) -> Result<VecDeque<Task>> {
     let mut kinds = Vec::new();
     for &fault in Fault::value_variants() {
         if options.only.is_empty() || options.only.contains(&fault) {
             let obstacle = fault.obstacle().await;
             kinds.extend(obstacle.is_none().then_some(fault));
-            let remark = obstacle.map(|reason| format!("skipped: {reason}"));
-            report.faults.entry(fault).or_default().remark = remark;
+            report.faults.entry(fault).or_default().skipped = obstacle;
         }
     }
-    let schedule = schedule(&kinds, options.faults.into(), &mut rng);
-
-    let kafka = Kafka::start().await?;
-    report.sync_skipped = if options.only.is_empty() {
-        sync::obstacle()
-    } else {
-        Some("`--only` was given".to_owned())
+    let mut rounds = round::deal(&kinds, options.faults.into(), &mut Rng::with_seed(seed));
+    if let Some(number) = options.round {
+        rounds.retain(|round| round.number == number);
+        ensure!(!rounds.is_empty(), "this run has no round {number}");
+    }
+    let mut tasks: VecDeque<_> = rounds.into_iter().map(Task::Round).collect();
+    report.sync_skipped = match options.only.is_empty() && options.round.is_none() {
+        true => sync::obstacle(),
+        false => Some("only a part of the run was asked for".to_owned()),
     };
-    if report.sync_skipped.is_none() {
-        let started = Instant::now();
-        sync::check(&options.broker, &kafka).await.context("the sync check failed")?;
-        eprintln!("chaos: the sync check passed ({:.1?})", started.elapsed());
+    tasks.extend(report.sync_skipped.is_none().then_some(Task::SyncCheck));
+    if options.round.is_none() && kinds.contains(&Fault::PowerLoss) {
+        tasks.push_back(Task::PowerControl);
     }
+    Ok(tasks)
+}
 
-    let mut rig = Rig::start(&options.broker, kafka, &mut rng).await?;
-    let outcome = async {
-        for (number, &fault) in (1..).zip(&schedule) {
-            let (started, title) = (Instant::now(), fault.title());
-            let failed = || format!("fault {number} ({title}) went wrong");
-            let remark = fault.inject(&mut rig, &mut rng.fork()).await.with_context(failed)?;
-            rig.settle().await.with_context(failed)?;
-            let tally = report.faults.entry(fault).or_default();
-            tally.landed += 1;
-            tally.remark = remark.map(str::to_owned).or(tally.remark.take());
-            eprintln!("chaos: {number}/{} {title} ({:.1?})", schedule.len(), started.elapsed());
+/// One job. It keeps its Kafka from one task to the next, unless that task failed.
+async fn work(options: &Options, tasks: &Mutex<VecDeque<Task>>, report: &Mutex<Report>) {
+    let mut spare = None;
+    let next = || lock(tasks).pop_front();
+    while let Some(task) = next() {
+        let outcome = async {
+            match &task {
+                Task::Round(round) => {
+                    let cluster = Cluster::reuse(spare.take(), round.is_replicated()).await?;
+                    spare = Some(round.play(&options.broker, cluster, report).await?);
+                }
+                Task::SyncCheck => {
+                    let cluster = Cluster::reuse(spare.take(), false).await?;
+                    sync::check(&options.broker, cluster.kafka()).await?;
+                    lock(report).passed.push("The sync check passed, and its control was caught.");
+                }
+                Task::PowerControl => {
+                    faults::power::control(&options.broker).await?;
+                    let verdict =
+                        "With its syncs skipped, a broker was caught losing rows to a power loss.";
+                    lock(report).passed.push(verdict);
+                }
+            }
+            anyhow::Ok(())
+        };
+        if let Err(error) = outcome.await {
+            let what = match task {
+                Task::Round(Round { number, seed, .. }) => format!(
+                    "round {number}, of seed {seed} (to repeat it, add `--round {number}` and the run's `--seed`),"
+                ),
+                Task::SyncCheck => "the sync check".to_owned(),
+                Task::PowerControl => "the control of power loss".to_owned(),
+            };
+            let failure = format!("{what} failed: {error:#}");
+            eprintln!("chaos: {failure}");
+            lock(report).failures.push(failure);
         }
-        let run = rig.drain(&mut rng).await.context("the feeds did not drain")?;
-        let anomalies = checker::check(&run.0, &run.1);
-        report.print(seed, started.elapsed(), &run, &anomalies);
-        print_examples(&anomalies);
-        ensure!(anomalies.is_empty(), "the checker found {} anomalies", anomalies.len());
-        Ok(())
     }
-    .await;
-    if outcome.is_err() {
-        print_log(&rig.broker);
-    }
-    outcome
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn print_log(broker: &Broker) {
@@ -124,15 +179,6 @@ fn print_log(broker: &Broker) {
     let lines: Vec<_> = log.lines().collect();
     let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
     eprintln!("--- the broker's log ends:\n{tail}");
-}
-
-/// Each kind once, and the rest drawn by weight, in a random order.
-fn schedule(kinds: &[Fault], count: usize, rng: &mut Rng) -> Vec<Fault> {
-    let lots: Vec<_> = kinds.iter().flat_map(|&kind| vec![kind; kind.weight()]).collect();
-    let mut schedule = kinds.to_vec();
-    schedule.extend((kinds.len()..count).filter_map(|_| rng.choice(&lots)));
-    rng.shuffle(&mut schedule);
-    schedule
 }
 
 fn print_examples(anomalies: &[Anomaly]) {
@@ -143,22 +189,5 @@ fn print_examples(anomalies: &[Anomaly]) {
         if *count <= EXAMPLES_OF_EACH {
             eprintln!("{anomaly}");
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn schedule_has_every_kind_and_follows_from_its_seed() {
-        let kinds = Fault::value_variants();
-        let draw = |count, seed| schedule(kinds, count, &mut Rng::with_seed(seed));
-        let mut once = draw(0, 1);
-        once.sort();
-        assert_eq!(once, kinds);
-        assert_eq!(draw(200, 1).len(), 200);
-        assert_eq!(draw(200, 1), draw(200, 1));
-        assert_ne!(draw(200, 1), draw(200, 2));
     }
 }

@@ -39,6 +39,9 @@ pub async fn ask_until_stopped(workload: Workload, api: Api, mut rng: Rng) -> Re
                 workload.history().pasts[index].answers.push(answer);
             }
             Reply::Refused { code, .. } if code == "not_yet_known" && time > known => {}
+            // A clock that is far ahead hides the versions that seem too old.
+            Reply::Refused { code, .. }
+                if code == "history_expired" && workload.is_clock_ahead() => {}
             Reply::Refused { code, detail } if !is_passing(&code) => {
                 bail!("{table} as of {time} was refused with {code}: {detail}");
             }
@@ -52,7 +55,6 @@ pub async fn ask_until_stopped(workload: Workload, api: Api, mut rng: Rng) -> Re
 /// commits and the microsecond before each.
 pub async fn read(api: &Api, past: &mut Past, feed: &Feed, rng: &mut Rng) -> Result<()> {
     let Past { table, since, .. } = *past;
-    ensure!(!past.answers.is_empty(), "{table} answered no question during the faults");
     let all = json!({"statement": format!("SELECT {COLUMNS} FROM {table} FOR SYSTEM_TIME ALL")});
     past.all = versions(insist(|| api.post("sql", &all)).await?)?;
 

@@ -19,12 +19,12 @@ pub struct Readers<Saved> {
     scratch: Scratch,
     url: String,
     subscription: &'static str,
-    group: Option<&'static str>,
+    group: Option<String>,
     saved: Vec<Saved>,
 }
 
 impl<Saved> Readers<Saved> {
-    pub fn new(url: &str, subscription: &'static str, group: Option<&'static str>) -> Result<Self> {
+    pub fn new(url: &str, subscription: &'static str, group: Option<String>) -> Result<Self> {
         let (running, saved) = Default::default();
         let scratch = Scratch::new("erstwhile-readers.")?;
         Ok(Self { running, scratch, url: url.to_owned(), subscription, group, saved })
@@ -34,7 +34,7 @@ impl<Saved> Readers<Saved> {
         let reader = self.saved.len();
         let mut command = Command::new(own_binary()?);
         command.args(["chaos-consumer", &self.url, self.subscription]);
-        command.arg(self.journal()).arg(reader.to_string()).args(self.group);
+        command.arg(self.journal()).arg(reader.to_string()).args(&self.group);
         self.running.push_back((reader, Process::spawn(&mut command, &self.log(reader))?));
         self.saved.push(saved);
         Ok(())
@@ -83,6 +83,11 @@ impl<Saved> Readers<Saved> {
             }
         }
         Ok(deliveries)
+    }
+
+    /// All that they have printed.
+    pub fn logs(&self) -> String {
+        (0..self.saved.len()).map(|n| format!("--- reader {n}\n{}", self.output(n))).collect()
     }
 
     pub fn saved(&self) -> &[Saved] {

@@ -5,15 +5,17 @@
 //!                                  group members ─┘
 //! ```
 
-use std::path::Path;
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use erstwhile_load_tests::{Broker, Kafka, Proxy, wait_until};
+use erstwhile_load_tests::{Broker, Proxy, wait_until};
 use fastrand::Rng;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 use tokio::task::JoinSet;
 
 use super::api::Api;
+use super::cluster::Cluster;
 use super::past;
 use super::readers::Readers;
 use super::topics::{self, Offsets, PARTITIONS, Published};
@@ -23,13 +25,34 @@ use crate::checker::{Contract, Feed, History, TABLES};
 pub const EXACTLY_ONCE: &str = "exactly-once";
 pub const AT_LEAST_ONCE: &str = "at-least-once";
 pub const DIRECT: &str = "direct";
-const GROUP: &str = "chaos";
+pub const SUBSCRIPTIONS: [&str; 3] = [EXACTLY_ONCE, AT_LEAST_ONCE, DIRECT];
 const MEMBERS: usize = 2;
 pub const FLOOR_BYTES: u64 = 32 << 20;
 
-/// The smallest cache and a short retention keep flushes, compactions and trimming going.
-pub fn config(min_free_bytes: u64) -> String {
-    format!("cache_bytes = '16MiB'\nlog_retention = '5s'\nmin_free_bytes = {min_free_bytes}\n")
+/// The settings that faults change.
+#[derive(Clone, Copy)]
+pub struct Config {
+    pub min_free_bytes: u64,
+    pub log_retention: &'static str,
+}
+
+impl Config {
+    pub const USUAL: Self = Self { min_free_bytes: FLOOR_BYTES, log_retention: "5s" };
+
+    /// The smallest cache and a short retention keep flushes, compactions and trimming going.
+    fn toml(self, cluster: &Cluster) -> String {
+        let (Self { min_free_bytes, log_retention }, progress) = (self, cluster.name("progress"));
+        format!(
+            "cache_bytes = '16MiB'\nlog_retention = '{log_retention}'\n\
+             min_free_bytes = {min_free_bytes}\n[kafka]\nprogress_topic = '{progress}'\n"
+        )
+    }
+}
+
+/// What the checker judges.
+pub struct Run {
+    pub history: History,
+    pub feeds: Vec<Feed>,
 }
 
 pub struct Rig {
@@ -38,60 +61,97 @@ pub struct Rig {
     pub workload: Workload,
     pub members: Readers<Offsets>,
     pub direct: Readers<u64>,
+    pub binary: PathBuf,
     pub broker: Broker,
-    pub kafka: Kafka,
+    pub cluster: Cluster,
     pub to_broker: Proxy,
-    pub to_kafka: Proxy,
     /// Through the proxy.
     pub api: Api,
     /// The tables that have a column which is added and dropped.
     pub widened: [bool; TABLES.len()],
+    /// One for each drain.
+    pub runs: Vec<Run>,
+    /// By subscription, where the topics ended at the last drain.
+    drained: HashMap<&'static str, Offsets>,
+}
+
+/// The settings of a direct subscription to the workload's tables.
+pub fn reader_settings() -> Json {
+    json!({"tables": TABLES, "before_images": "when_available"})
 }
 
 impl Rig {
-    pub async fn start(binary: &Path, kafka: Kafka, rng: &mut Rng) -> Result<Self> {
-        let to_kafka = kafka.proxy().await?;
-        let broker = Broker::builder(binary).kafka(to_kafka.address().to_string());
-        let broker = broker.config(config(FLOOR_BYTES)).start().await?;
+    /// Starts a broker, with its tables and subscriptions.
+    pub async fn new(binary: &Path, cluster: Cluster) -> Result<Self> {
+        let broker = Broker::builder(binary).kafka(cluster.proxied_servers());
+        let broker = broker.config(Config::USUAL.toml(&cluster)).start().await?;
         let to_broker = Proxy::start(broker.address()).await?;
         let api = Api::new(to_broker.address())?;
         let workload = Workload::create(api.clone()).await?;
-        let direct = json!({"tables": TABLES, "before_images": "when_available"});
-        api.subscribe(DIRECT, &direct).await?;
+        api.subscribe(DIRECT, &reader_settings()).await?;
         for name in [EXACTLY_ONCE, AT_LEAST_ONCE] {
-            let mut settings = direct.clone();
-            settings["kafka"] =
-                json!({"delivery": name.replace('-', "_"), "partitions": PARTITIONS});
+            let (mut settings, topic) = (reader_settings(), cluster.name("{subscription}.{table}"));
+            settings["kafka"] = json!({"delivery": name.replace('-', "_"), "partitions": PARTITIONS, "topic": topic});
             api.subscribe(name, &settings).await?;
         }
-        let mut rig = Self {
-            writers: workload.start(rng),
+        Ok(Self {
+            writers: JoinSet::new(),
             workload,
-            members: Readers::new(api.url(), EXACTLY_ONCE, Some(GROUP))?,
+            members: Readers::new(api.url(), EXACTLY_ONCE, Some(cluster.group()))?,
             direct: Readers::new(api.url(), DIRECT, None)?,
+            binary: binary.to_owned(),
             broker,
-            kafka,
+            cluster,
             to_broker,
-            to_kafka,
             api,
             widened: Default::default(),
-        };
-        rig.settle().await?;
-        rig.start_direct().await?;
-        (0..MEMBERS).try_for_each(|_| rig.members.start(Offsets::new()))?;
+            runs: Vec::new(),
+            drained: HashMap::new(),
+        })
+    }
+
+    pub async fn start(&mut self, rng: &mut Rng) -> Result<()> {
+        self.start_writers(rng);
+        self.settle().await?;
+        self.start_readers().await?;
         // The second table gains its history under load, once it has rows.
-        rig.workload.progress(150).await?;
-        rig.workload.add_versioning(TABLES[1]).await?;
-        rig.writers.spawn(past::ask_until_stopped(
-            rig.workload.clone(),
-            rig.api.clone(),
-            rng.fork(),
-        ));
-        Ok(rig)
+        self.workload.progress(150).await?;
+        self.workload.add_versioning(TABLES[1]).await
+    }
+
+    /// From the broker's next start on.
+    pub fn configure(&mut self, config: Config) {
+        self.broker.set_config(config.toml(&self.cluster));
+    }
+
+    pub fn start_writers(&mut self, rng: &mut Rng) {
+        self.writers = self.workload.start(rng);
+        let (workload, api) = (self.workload.clone(), self.api.clone());
+        self.writers.spawn(past::ask_until_stopped(workload, api, rng.fork()));
+    }
+
+    /// Returns once nothing more will be committed, by them or by the broker.
+    pub async fn stop_writers(&mut self) -> Result<()> {
+        self.workload.stop();
+        while let Some(ended) = self.writers.join_next().await {
+            ended??;
+        }
+        // After a restart no request is on its way, and rows come from the disk.
+        self.broker.restart().await?;
+        self.to_broker.cut();
+        self.workload.see_expiry_end().await
+    }
+
+    /// With empty journals.
+    pub async fn start_readers(&mut self) -> Result<()> {
+        self.members = Readers::new(self.api.url(), EXACTLY_ONCE, Some(self.cluster.group()))?;
+        self.direct = Readers::new(self.api.url(), DIRECT, None)?;
+        self.start_direct().await?;
+        (0..MEMBERS).try_for_each(|_| self.members.start(Offsets::new()))
     }
 
     pub async fn start_member(&mut self) -> Result<()> {
-        self.members.start(topics::committed_offsets(&self.kafka, EXACTLY_ONCE, GROUP).await?)
+        self.members.start(topics::committed_offsets(&self.cluster, EXACTLY_ONCE).await?)
     }
 
     pub async fn start_direct(&mut self) -> Result<()> {
@@ -112,29 +172,36 @@ impl Rig {
         self.api.wait_for_delivery(AT_LEAST_ONCE, position).await
     }
 
+    /// What the subscription has published since the last drain.
+    pub async fn published(&self, name: &str) -> Result<Published> {
+        let published = Published::read(&self.cluster, name).await?;
+        Ok(published.since(self.drained.get(name).unwrap_or(&Offsets::new())))
+    }
+
     /// Stops the writers, lets every feed run dry, and reads them, the tables and their history.
-    pub async fn drain(&mut self, rng: &mut Rng) -> Result<(History, Vec<Feed>)> {
-        self.workload.stop();
-        while let Some(ended) = self.writers.join_next().await {
-            ended??;
-        }
-        // After a restart no request is on its way, and rows come from the disk.
-        self.broker.restart().await?;
-        self.to_broker.cut();
+    pub async fn drain(&mut self, rng: &mut Rng) -> Result<&Run> {
+        wait_until("each table has answered a question about its past", async || {
+            self.workload.history().pasts.iter().all(|past| !past.answers.is_empty()).then_some(())
+        })
+        .await?;
+        self.stop_writers().await?;
         let head = self.workload.write_filler(rng).await?;
-        for name in [EXACTLY_ONCE, AT_LEAST_ONCE, DIRECT] {
+        for name in SUBSCRIPTIONS {
             self.api.wait_for_delivery(name, head).await?;
         }
-        let exactly_once = Published::read(&self.kafka, EXACTLY_ONCE).await?;
-        let at_least_once = Published::read(&self.kafka, AT_LEAST_ONCE).await?;
+        let exactly_once = self.published(EXACTLY_ONCE).await?;
+        let at_least_once = self.published(AT_LEAST_ONCE).await?;
+        self.drained =
+            [(EXACTLY_ONCE, exactly_once.ends()), (AT_LEAST_ONCE, at_least_once.ends())].into();
         let drained = wait_until("the group has acknowledged every record", async || {
-            let offsets = topics::committed_offsets(&self.kafka, EXACTLY_ONCE, GROUP).await.ok()?;
+            let offsets = topics::committed_offsets(&self.cluster, EXACTLY_ONCE).await.ok()?;
             exactly_once.is_all_below(&offsets).then_some(())
         })
         .await;
         self.members.check_alive().and(drained)?;
 
         let mut history = std::mem::take(&mut *self.workload.history());
+        history.ended_at = Some(jiff::Timestamp::now());
         let api = Api::new(self.broker.address())?;
         for key in every_key() {
             let row = api.row(key).await.context("cannot read the tables")?;
@@ -169,6 +236,7 @@ impl Rig {
             let read = past::read(&api, past, &feeds[0], rng).await;
             read.with_context(|| format!("cannot read the history of {}", past.table))?;
         }
-        Ok((history, feeds))
+        self.runs.push(Run { history, feeds });
+        Ok(&self.runs[self.runs.len() - 1])
     }
 }

@@ -73,6 +73,13 @@ pub fn obstacle() -> Option<String> {
     }
 }
 
+/// The command that runs a broker with its syncs tampered with.
+pub fn strace(injection: &str) -> Vec<String> {
+    let strace = "strace -D -f --seccomp-bpf -o /dev/null -e trace=fdatasync,fsync -e";
+    let inject = format!("inject=fdatasync,fsync:{injection}");
+    strace.split(' ').map(str::to_owned).chain([inject]).collect()
+}
+
 pub async fn check(binary: &Path, kafka: &Kafka) -> Result<()> {
     let mut trial = Trial::start(binary, kafka).await?;
 
@@ -145,9 +152,7 @@ impl Trial {
         self.watchers = JoinSet::new();
         self.broker.terminate().await?;
         let database = self.broker.data_dir().canonicalize()?.join("db");
-        let strace = "strace -D -f --seccomp-bpf -o /dev/null -e trace=fdatasync,fsync -e";
-        let mut wrapper: Vec<_> = strace.split(' ').map(str::to_owned).collect();
-        wrapper.push(format!("inject=fdatasync,fsync:{injection}"));
+        let mut wrapper = strace(injection);
         // Only the logs, so that starting is quick. strace takes no patterns.
         let logs = (1..200).map(|number| database.join(format!("{number:06}.log")));
         wrapper.extend(logs.map(|log| format!("--trace-path={}", log.display())));

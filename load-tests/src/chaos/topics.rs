@@ -8,6 +8,7 @@ use erstwhile_load_tests::{Kafka, wait_until};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
+use super::cluster::Cluster;
 use crate::checker::{Event, Key, TABLES};
 
 pub const PARTITIONS: i32 = 4;
@@ -19,27 +20,35 @@ type Partition = (String, i32);
 pub type Offsets = HashMap<Partition, i64>;
 
 /// The committed events of a subscription, by partition and offset.
+#[derive(Default)]
 pub struct Published(BTreeMap<Partition, Vec<(i64, Event)>>);
 
 impl Published {
-    pub async fn read(kafka: &Kafka, subscription: &str) -> Result<Self> {
-        // Kafka answers a commit before it has marked each partition.
-        let committed = consumer(kafka, "never-joined", "read_committed")?;
-        let all = consumer(kafka, "never-joined", "read_uncommitted")?;
-        for (topic, partition) in partitions(subscription) {
-            let end = |of: &BaseConsumer| of.fetch_watermarks(&topic, partition, CALL_WAIT).ok();
-            let is_closed = async || (end(&all)?.1 <= end(&committed)?.1).then_some(());
-            wait_until(&format!("{topic} has no open transaction"), is_closed).await?;
-        }
+    pub async fn read(cluster: &Cluster, subscription: &str) -> Result<Self> {
+        wait_for_commits(cluster.kafka(), partitions(cluster, subscription)).await?;
         let mut events = BTreeMap::<_, Vec<_>>::new();
-        for topic in topics(subscription) {
-            for record in kafka.topics().read(&topic).await? {
+        for topic in topics(cluster, subscription) {
+            for record in cluster.kafka().topics().read(&topic).await? {
                 let event = Event::parse(&record.value.context("a record has no value")?)?;
                 let partition = (topic.clone(), record.partition);
                 events.entry(partition).or_default().push((record.offset, event));
             }
         }
         Ok(Self(events))
+    }
+
+    /// Where each partition that has events ends.
+    pub fn ends(&self) -> Offsets {
+        let end = |events: &[(i64, Event)]| Some(events.last()?.0 + 1);
+        self.0.iter().filter_map(|(partition, e)| Some((partition.clone(), end(e)?))).collect()
+    }
+
+    /// Leaves out the events below these offsets.
+    pub fn since(mut self, offsets: &Offsets) -> Self {
+        for (partition, events) in &mut self.0 {
+            events.retain(|(offset, _)| offsets.get(partition) <= Some(offset));
+        }
+        self
     }
 
     /// Partitions have no order among them, so a key that is found in two is an error.
@@ -74,10 +83,25 @@ impl Published {
     }
 }
 
-pub async fn committed_offsets(kafka: &Kafka, subscription: &str, group: &str) -> Result<Offsets> {
-    let consumer = consumer(kafka, group, "read_committed")?;
+/// Kafka answers a commit before it has marked each partition. This waits for the marks.
+pub async fn wait_for_commits(kafka: &Kafka, partitions: Vec<Partition>) -> Result<()> {
+    let committed = consumer(kafka, "never-joined", "read_committed")?;
+    let all = consumer(kafka, "never-joined", "read_uncommitted")?;
+    for (topic, partition) in partitions {
+        let end =
+            |of: &BaseConsumer| Some(of.fetch_watermarks(&topic, partition, CALL_WAIT).ok()?.1);
+        let written =
+            wait_until(&format!("Kafka tells where {topic} ends"), async || end(&all)).await?;
+        let is_closed = async || (written <= end(&committed)?).then_some(());
+        wait_until(&format!("the transactions in {topic} have ended"), is_closed).await?;
+    }
+    Ok(())
+}
+
+pub async fn committed_offsets(cluster: &Cluster, subscription: &str) -> Result<Offsets> {
+    let consumer = consumer(cluster.kafka(), &cluster.group(), "read_committed")?;
     let mut list = TopicPartitionList::new();
-    for (topic, partition) in partitions(subscription) {
+    for (topic, partition) in partitions(cluster, subscription) {
         list.add_partition(&topic, partition);
     }
     let fetch = async || consumer.committed_offsets(list.clone(), CALL_WAIT).ok();
@@ -97,12 +121,11 @@ pub fn consumer(kafka: &Kafka, group: &str, isolation: &str) -> Result<BaseConsu
     Ok(config.set("isolation.level", isolation).set("fetch.wait.max.ms", "50").create()?)
 }
 
-fn topics(subscription: &str) -> [String; 2] {
-    TABLES.map(|table| format!("erstwhile.{subscription}.{table}"))
+pub fn topics(cluster: &Cluster, subscription: &str) -> [String; 2] {
+    TABLES.map(|table| cluster.name(&format!("{subscription}.{table}")))
 }
 
-fn partitions(subscription: &str) -> impl Iterator<Item = Partition> {
-    topics(subscription)
-        .into_iter()
-        .flat_map(|topic| (0..PARTITIONS).map(move |n| (topic.clone(), n)))
+fn partitions(cluster: &Cluster, subscription: &str) -> Vec<Partition> {
+    let topics = topics(cluster, subscription).into_iter();
+    topics.flat_map(|topic| (0..PARTITIONS).map(move |n| (topic.clone(), n))).collect()
 }

@@ -7,13 +7,14 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use erstwhile_load_tests::wait_until;
 use fastrand::Rng;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value as Json, json};
 use tokio::task::JoinSet;
 
 use super::api::{Api, Reply, insist, is_passing, send};
+use super::draft::Draft;
 use crate::checker::{
-    Commit, Condition, History, Key, Outcome, Past, Request, Row, Step, Switch, TABLES, Value,
+    Commit, Condition, History, Key, LASTING, Outcome, Past, Read, Request, Switch, TABLES,
 };
 
 const WRITERS: usize = 6;
@@ -23,6 +24,15 @@ pub const HOT_KEYS: u32 = 4;
 /// A table that no subscription has, for writes whose only purpose is their size.
 const FILLER: &str = "filler";
 const FILLER_KEYS: u32 = 1_000;
+/// The TTL of the rows and images that are meant to expire.
+pub const BRIEF: SignedDuration = SignedDuration::from_secs(1);
+/// As long as [`LASTING`], so only a wrong clock can make a version seem too old.
+const VERSIONING: &str = "SYSTEM VERSIONING RETAIN 1 HOURS";
+
+/// The TTL that a key's rows may be given.
+fn ttl_of(key: Key) -> Option<SignedDuration> {
+    [BRIEF, LASTING].get(key.id as usize % 8).copied()
+}
 
 pub fn every_key() -> impl Iterator<Item = Key> {
     TABLES.into_iter().flat_map(|table| (0..KEYS).map(move |id| Key { table, id }))
@@ -46,36 +56,7 @@ struct Shared {
     unknown: AtomicU64,
     storage_full: AtomicU64,
     stopping: AtomicBool,
-}
-
-/// A transaction on its way.
-#[derive(Default)]
-struct Draft {
-    id: u64,
-    steps: Vec<Step>,
-    ops: Vec<Json>,
-}
-
-impl Draft {
-    fn put(&mut self, key: Key, condition: Option<Condition>) -> Result<()> {
-        let unique = format!("{}.{}", self.id, self.steps.len());
-        let row = json!({"id": key.id, "v": unique, "pad": unique.repeat(self.id as usize % 16)});
-        let mut op = json!({"op": "put", "table": key.table, "row": row});
-        match condition {
-            Some(Condition::Absent) => op["if"] = json!("absent"),
-            Some(Condition::Version(version)) => op["if"] = json!({"version": version}),
-            None => {}
-        }
-        let value = Some(Value::of(&serde_json::from_value::<Row>(row)?));
-        self.steps.push(Step { key, value, condition });
-        self.ops.push(op);
-        Ok(())
-    }
-
-    fn delete(&mut self, key: Key) {
-        self.steps.push(Step { key, value: None, condition: None });
-        self.ops.push(json!({"op": "delete", "table": key.table, "key": {"id": key.id}}));
-    }
+    is_clock_ahead: AtomicBool,
 }
 
 impl Workload {
@@ -86,7 +67,7 @@ impl Workload {
             let columns = "id LONG, v STRING, pad STRING, PRIMARY KEY (id)";
             let create = format!("CREATE TABLE {table} ({columns})");
             if table == TABLES[0] {
-                workload.start_versioning(table, create + " WITH SYSTEM VERSIONING").await?;
+                workload.start_versioning(table, format!("{create} WITH {VERSIONING}")).await?;
             } else {
                 workload.execute(create).await?;
             }
@@ -120,12 +101,17 @@ impl Workload {
 
     /// Waits until the writers have taken some more positions, and gives the last.
     pub async fn progress(&self, positions: u64) -> Result<u64> {
-        let goal = self.acknowledged() + positions;
+        self.reach(self.acknowledged() + positions).await
+    }
+
+    /// Waits until the writers have been told of this position or a later one, and gives that.
+    pub async fn reach(&self, goal: u64) -> Result<u64> {
         let reached = async || Some(self.acknowledged()).filter(|position| *position >= goal);
         wait_until("writes are acknowledged", reached).await
     }
 
     pub fn start(&self, rng: &mut Rng) -> JoinSet<Result<()>> {
+        self.shared.stopping.store(false, SeqCst);
         (0..WRITERS).map(|_| self.clone().write_until_stopped(rng.fork())).collect()
     }
 
@@ -138,22 +124,71 @@ impl Workload {
     }
 
     pub async fn add_versioning(&self, table: &'static str) -> Result<()> {
-        self.start_versioning(table, format!("ALTER TABLE {table} ADD SYSTEM VERSIONING")).await
+        self.start_versioning(table, format!("ALTER TABLE {table} ADD {VERSIONING}")).await
     }
 
     async fn start_versioning(&self, table: &'static str, statement: String) -> Result<()> {
         let (_, since) = self.commit_silently("sql", json!({"statement": statement})).await?;
-        self.history().pasts.push(Past { table, since, all: Vec::new(), answers: Vec::new() });
+        self.history().pasts.push(Past::new(table, since));
         Ok(())
     }
 
     pub async fn toggle_images(&self, table: &'static str) -> Result<()> {
         let last = self.history().switches.iter().rfind(|switch| switch.table == table).copied();
-        let enabled = !last.is_some_and(|switch| switch.enabled);
-        let verb = if enabled { "ENABLE" } else { "DISABLE" };
-        let position = self.execute(format!("ALTER TABLE {table} {verb} BEFORE IMAGE")).await?;
-        self.history().switches.push(Switch { table, position, enabled });
+        let is_off = last.is_none_or(|switch| switch.ttl.is_none());
+        self.set_images(table, is_off.then_some(LASTING)).await
+    }
+
+    /// Switches images on with this TTL, or off.
+    pub async fn set_images(&self, table: &'static str, ttl: Option<SignedDuration>) -> Result<()> {
+        let change = match ttl {
+            Some(ttl) => format!("ENABLE BEFORE IMAGE USING TTL {} SECONDS", ttl.as_secs()),
+            None => "DISABLE BEFORE IMAGE".to_owned(),
+        };
+        let position = self.execute(format!("ALTER TABLE {table} {change}")).await?;
+        self.history().switches.push(Switch { table, position, ttl });
         Ok(())
+    }
+
+    /// The time on the broker's clock, from a commit that changes nothing.
+    pub async fn now(&self) -> Result<Timestamp> {
+        let ops = json!([{"op": "delete", "table": FILLER, "key": {"id": -1}}]);
+        Ok(self.commit_silently("write", json!({"ops": ops})).await?.1)
+    }
+
+    /// Notes that commit times are about to be ahead, for the rest of the round.
+    pub fn expect_clock_ahead(&self) {
+        self.shared.is_clock_ahead.store(true, SeqCst);
+    }
+
+    pub fn is_clock_ahead(&self) -> bool {
+        self.shared.is_clock_ahead.load(SeqCst)
+    }
+
+    /// With the writers stopped, returns once the broker has no row left to expire.
+    pub async fn see_expiry_end(&self) -> Result<()> {
+        // Rows are deleted in the order of their expiry, so this one is the last.
+        let (mut draft, key) = (self.draft(), Key { table: TABLES[0], id: 0 });
+        draft.put(key, None, Some(BRIEF))?;
+        let mut next = match self.submit(draft, true).await? {
+            Outcome::Acknowledged(commit) => commit.position + 1,
+            outcome => bail!("a write with no condition ended as {outcome:?}"),
+        };
+        wait_until("the last row with a brief TTL is deleted", async || {
+            let events = match self.api.changes(next).await {
+                Ok(events) => events,
+                Err(error) => return Some(Err(error)),
+            };
+            next = events.last()?.position + 1;
+            events.iter().any(|event| event.key == key).then_some(Ok(()))
+        })
+        .await?
+    }
+
+    /// Goes on from the history of a store that was restored.
+    pub fn go_back_to(&self, history: History) {
+        self.shared.acknowledged.store(history.fork, SeqCst);
+        *self.history() = history;
     }
 
     pub async fn execute(&self, statement: String) -> Result<u64> {
@@ -174,7 +209,7 @@ impl Workload {
     /// so it is recorded as refused.
     pub async fn write_to_replaced(&self, api: &Api) -> Result<()> {
         let mut draft = self.draft();
-        every_key().step_by(25).try_for_each(|key| draft.put(key, None))?;
+        every_key().step_by(25).try_for_each(|key| draft.put(key, None, None))?;
         let request = api.post("write", &json!({"ops": draft.ops}));
         let reply = send(request.header("Erstwhile-Application", draft.id)).await;
         ensure!(matches!(reply, Reply::Done(_)), "the old broker took no write to publish");
@@ -220,20 +255,26 @@ impl Workload {
         for _ in 0..steps {
             let keys = if rng.bool() { HOT_KEYS } else { KEYS };
             let key = Key { table: TABLES[rng.usize(..TABLES.len())], id: rng.u32(..keys) };
+            let ttl = match rng.u8(..16) {
+                0 => ttl_of(key).map(|_| SignedDuration::ZERO),
+                1..8 => ttl_of(key),
+                _ => None,
+            };
             match rng.u8(..20) {
                 0..3 => draft.delete(key),
-                3 if steps < 20 => draft.put(key, Some(Condition::Absent))?,
+                3 if steps < 20 => draft.put(key, Some(Condition::Absent), ttl)?,
                 4..8 if steps < 20 => {
+                    let asked_after = self.acknowledged_at()?;
                     let condition = match self.api.row(key).await {
                         Ok(Some(row)) => {
-                            self.history().reads.push((key, row));
+                            self.history().reads.push(Read { key, row, asked_after });
                             Condition::Version(row.version)
                         }
                         _ => Condition::Absent,
                     };
-                    draft.put(key, Some(condition))?;
+                    draft.put(key, Some(condition), ttl)?;
                 }
-                _ => draft.put(key, None)?,
+                _ => draft.put(key, None, ttl)?,
             }
         }
         Ok(draft)

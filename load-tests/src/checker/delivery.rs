@@ -21,7 +21,7 @@ pub(super) fn check(feed: &Feed, findings: &mut Findings) -> Log {
             findings.add_at(Kind::Order, event, format_args!("follows {last} in one stream"));
         }
         match log.get(&position) {
-            Some(first) if first != event => {
+            Some(first) if !first.is_same_change(event) => {
                 findings.add_at(Kind::Diverged, event, format_args!("first came as {first:?}"));
             }
             Some(_) if feed.contract == Contract::ExactlyOnce => {

@@ -3,13 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, bail};
+use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::Past;
+use super::{Excerpt, Past};
 
 pub const TABLES: [&str; 2] = ["accounts", "orders"];
+
+/// A lifetime that no round outlasts, so nothing that has it may expire, whatever a clock says.
+pub const LASTING: SignedDuration = SignedDuration::from_hours(1);
+/// Stands for the request in the delete of an expired row, which names no application.
+pub const JANITOR: u64 = 0;
 
 pub type Row = BTreeMap<String, serde_json::Value>;
 
@@ -69,6 +76,17 @@ pub struct Step {
     pub key: Key,
     pub value: Option<Value>,
     pub condition: Option<Condition>,
+    /// Zero is for ever. With none, the row expires when it would have anyway.
+    pub ttl: Option<SignedDuration>,
+}
+
+/// A row that was read by key during the run.
+#[derive(Clone, Copy, Debug)]
+pub struct Read {
+    pub key: Key,
+    pub row: Stored,
+    /// The latest commit time that any writer had been told of when it was asked for.
+    pub asked_after: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -99,15 +117,24 @@ pub struct Request {
 pub struct Switch {
     pub table: &'static str,
     pub position: u64,
-    pub enabled: bool,
+    /// The images' TTL, if they were on.
+    pub ttl: Option<SignedDuration>,
+}
+
+/// A start with the right time, after commits by a clock that was ahead. Commit times stay ahead,
+/// and rows expire by the true time.
+#[derive(Clone, Copy, Debug)]
+pub struct RightStart {
+    /// The last position before it.
+    pub position: u64,
+    pub at: Timestamp,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct History {
     /// By the number that each sent as its application's name.
     pub requests: BTreeMap<u64, Request>,
-    /// Rows that were read by key during the run.
-    pub reads: Vec<(Key, Stored)>,
+    pub reads: Vec<Read>,
     pub switches: Vec<Switch>,
     /// Commits that take positions and give no event: DDL, and writes to other tables.
     pub silent: Vec<Commit>,
@@ -115,12 +142,59 @@ pub struct History {
     pub rows: BTreeMap<Key, Stored>,
     /// One for each table that is system-versioned.
     pub pasts: Vec<Past>,
+    pub excerpts: Vec<Excerpt>,
+    /// The true time when the last commit had been made. Any later commit time is a wrong clock's.
+    pub ended_at: Option<Timestamp>,
+    pub right_start: Option<RightStart>,
+    /// If the store was restored, the last position of its backup.
+    pub fork: u64,
+    /// The events through the fork, which no feed has again.
+    pub inherited: Vec<Event>,
+}
+
+impl History {
+    /// The TTL that an event's image was given, if one was captured.
+    pub fn image_ttl(&self, event: &Event) -> Option<SignedDuration> {
+        let switches = self.switches.iter();
+        let earlier =
+            switches.filter(|s| s.table == event.key.table && s.position < event.position);
+        earlier.max_by_key(|switch| switch.position)?.ttl
+    }
+
+    /// Bounds on the time that rows expired by, for the commit at this position and time.
+    pub fn present(&self, position: u64, committed_at: Timestamp) -> RangeInclusive<Timestamp> {
+        match self.right_start.zip(self.ended_at) {
+            Some((start, end)) if position > start.position => start.at..=end,
+            _ => committed_at..=committed_at,
+        }
+    }
+
+    /// The latest that the true time can have been at this commit time.
+    pub fn true_time(&self, committed_at: Timestamp) -> Timestamp {
+        self.ended_at.map_or(committed_at, |end| end.min(committed_at))
+    }
+
+    /// What is left of this history, which `feed` has in full, in a store restored to `fork`.
+    pub fn restored(&self, feed: &Feed, fork: u64) -> Self {
+        let events = feed.deliveries.iter().map(|(_, event)| event).chain(&self.inherited);
+        let kept = events.filter(|event| event.position <= fork);
+        let log: BTreeMap<_, _> = kept.map(|event| (event.position, *event)).collect();
+        let pasts = self.pasts.iter().map(|past| Past::new(past.table, past.since));
+        Self {
+            switches: self.switches.iter().filter(|s| s.position <= fork).copied().collect(),
+            pasts: pasts.collect(),
+            fork,
+            inherited: log.into_values().collect(),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Before {
     None,
     Disabled,
+    Expired,
     Present(Value),
 }
 
@@ -140,10 +214,23 @@ pub struct Event {
     pub row_id: RowId,
     pub request: u64,
     pub tx: Transaction,
-    pub committed_at: jiff::Timestamp,
+    pub committed_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    /// Whether it is the delete of a row whose TTL had ended.
+    pub is_expiry: bool,
 }
 
 impl Event {
+    /// Whether two deliveries are of one change. Its image may have expired between them.
+    pub fn is_same_change(&self, other: &Self) -> bool {
+        match (self.before, other.before) {
+            (Before::Expired, Before::Present(_)) | (Before::Present(_), Before::Expired) => {
+                *self == Self { before: self.before, ..*other }
+            }
+            _ => self == other,
+        }
+    }
+
     /// Fails on an event whose `op`, `before_state` and rows contradict each other.
     pub fn parse(json: &str) -> Result<Self> {
         Self::parse_with(json, |application| application?.parse().ok())
@@ -161,7 +248,9 @@ impl Event {
             before_state: &'a str,
             after: Option<Row>,
             row_id: &'a str,
-            committed_at: jiff::Timestamp,
+            committed_at: Timestamp,
+            expires_at: Option<Timestamp>,
+            cause: Option<&'a str>,
             tx: Transaction,
             origin: WireOrigin,
         }
@@ -180,19 +269,28 @@ impl Event {
         let before = match (wire.op, wire.before_state, &wire.before) {
             ("insert", "none", None) => Before::None,
             ("update" | "delete", "disabled", None) => Before::Disabled,
+            ("update" | "delete", "expired", None) => Before::Expired,
             ("update" | "delete", "present", Some(row)) => Before::Present(Value::of(row)),
             _ => bail!(malformed()),
         };
         anyhow::ensure!(wire.after.is_none() == (wire.op == "delete"), malformed());
+        let is_expiry = wire.cause == Some("ttl");
+        anyhow::ensure!(!is_expiry || wire.op == "delete", malformed());
+        let request = match wire.origin.application {
+            None if is_expiry => JANITOR,
+            application => request(application).with_context(malformed)?,
+        };
         Ok(Self {
             position: wire.position,
             key: Key { table, id: wire.key.id },
             before,
             after: wire.after.as_ref().map(Value::of),
             row_id: RowId::of(wire.row_id),
-            request: request(wire.origin.application).with_context(malformed)?,
+            request,
             tx: wire.tx,
             committed_at: wire.committed_at,
+            expires_at: wire.expires_at,
+            is_expiry,
         })
     }
 }

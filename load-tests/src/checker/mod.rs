@@ -4,7 +4,10 @@
 //! once, and alike in every feed.
 
 mod delivery;
+mod excerpts;
 mod history;
+mod images;
+mod model;
 mod replay;
 pub mod sourced;
 #[cfg(test)]
@@ -14,6 +17,7 @@ mod versions;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub use self::excerpts::{EXCERPTS, Excerpt, Leg};
 pub use self::history::*;
 pub use self::versions::{Answer, Past, Question, VERSIONS, Version};
 
@@ -35,6 +39,12 @@ pub enum Kind {
     Chain,
     /// An image is there with the switch off, or missing with it on.
     Image,
+    /// An image expired before its time, or was given after it.
+    ImageExpiry,
+    /// A row has the wrong `expires_at`, was deleted before that time, or was read after it.
+    RowExpiry,
+    /// A reader that was started or moved did not get exactly the events from that place on.
+    Seek,
     /// A transaction's events are not exactly those of its request.
     Torn,
     /// A write went through though its condition did not hold.
@@ -101,18 +111,27 @@ pub fn check(history: &History, feeds: &[Feed]) -> Vec<Anomaly> {
     for feed in feeds {
         findings.feed = feed.name;
         let log = delivery::check(feed, &mut findings);
+        feed.deliveries.iter().for_each(|(_, event)| images::check(history, event, &mut findings));
         replay::check(history, &log, &mut findings);
         let Some((name, other)) = &first else {
             first = Some((feed.name, log));
             continue;
         };
-        let differs = |event: &&Event| log.get(&event.position) != other.get(&event.position);
+        let differs = |event: &&Event| {
+            let both = log.get(&event.position).zip(other.get(&event.position));
+            !both.is_some_and(|(ours, theirs)| ours.is_same_change(theirs))
+        };
         if let Some(event) = log.values().chain(other.values()).find(differs) {
             findings.add_at(Kind::Diverged, event, format_args!("is not the same in {name}"));
         }
     }
     // Any feed will do, since one that differs from the first is an anomaly already.
-    if let Some((_, log)) = &first {
+    if let Some((_, log)) = &mut first {
+        log.extend(history.inherited.iter().map(|event| (event.position, *event)));
+        findings.feed = EXCERPTS;
+        for excerpt in &history.excerpts {
+            excerpts::check(history, excerpt, log, &mut findings);
+        }
         findings.feed = VERSIONS;
         history.pasts.iter().for_each(|past| versions::check(past, log, &mut findings));
     }

@@ -1,56 +1,80 @@
 //! Replays a log on a model of the tables, and holds each transaction against its request.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
+
+use super::model::{Held, Model};
 use super::{
-    Before, Commit, Condition, Event, Findings, History, Key, Kind, Log, Outcome, Request, Stored,
-    Transaction,
+    Before, Commit, Condition, Event, Findings, History, JANITOR, Key, Kind, Log, Outcome, Read,
+    Request, Stored, Transaction, Value,
 };
 
-/// Every state of every key, by the position that gave it.
-#[derive(Default)]
-struct Model(BTreeMap<(Key, u64), Option<Stored>>);
+/// What a request should leave in the log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Change {
+    Put(Key, Value),
+    Delete(Key),
+    Expiry(Key),
+}
 
-impl Model {
-    fn at(&self, key: Key, position: u64) -> Option<Stored> {
-        *self.0.range((key, 0)..=(key, position)).next_back()?.1
-    }
-
-    fn now(&self, key: Key) -> Option<Stored> {
-        self.at(key, u64::MAX)
+impl Change {
+    fn of(event: &Event) -> Self {
+        match event.after {
+            Some(value) => Self::Put(event.key, value),
+            None if event.is_expiry => Self::Expiry(event.key),
+            None => Self::Delete(event.key),
+        }
     }
 }
 
 pub(super) fn check(history: &History, log: &Log, findings: &mut Findings) {
     let events: Vec<Event> = log.values().copied().collect();
     let (mut model, mut applied) = (Model::default(), HashMap::new());
-    let mut last_time = None;
+    history.inherited.iter().for_each(|event| model.apply(event));
+    let mut last_time = history.inherited.last().map(|event| event.committed_at);
     for transaction in events.chunk_by(|a, b| a.tx.id == b.tx.id) {
         let [first, ..] = transaction else { continue };
-        let changes = transaction.len() as u64;
+        let (first, changes) =
+            (&Event { request: request_of(transaction), ..*first }, transaction.len() as u64);
         let commit = Commit { position: first.position + changes - 1, changes };
-        if let Some(Commit { position, .. }) = applied.insert(first.request, commit) {
+        if first.request != JANITOR
+            && let Some(Commit { position, .. }) = applied.insert(first.request, commit)
+        {
             findings.add_at(Kind::Duplicate, first, format_args!("was applied at {position} too"));
         }
         if last_time.replace(first.committed_at) >= Some(first.committed_at) {
             findings.add_at(Kind::Clock, first, "is no later than the commit before it");
         }
         match history.requests.get(&first.request) {
-            Some(request) => check_request(request, transaction, &model, findings),
+            Some(request) => check_request(history, request, transaction, &model, findings),
+            None if first.request == JANITOR => {
+                check_expiries(history, transaction, &model, findings)
+            }
             None => findings.add_at(Kind::Unsent, first, "was never sent"),
         }
         for event in transaction {
-            check_before(history, event, &model, findings);
-            let stored = event.after.map(|value| Stored { value, version: event.position });
-            model.0.insert((event.key, event.position), stored);
+            check_before(event, model.now(event.key), findings);
+            model.apply(event);
         }
     }
-    check_acknowledged(history, &applied, &model, findings);
+    check_acknowledged(history, log, &applied, &model, findings);
     check_gaps(history, log, findings);
     check_rows(history, &model, findings);
 }
 
-fn check_request(request: &Request, events: &[Event], model: &Model, findings: &mut Findings) {
+/// A put that finds an expired row deletes it, so a request's events may begin with the janitor's.
+fn request_of(events: &[Event]) -> u64 {
+    events.iter().map(|event| event.request).find(|request| *request != JANITOR).unwrap_or(JANITOR)
+}
+
+fn check_request(
+    history: &History,
+    request: &Request,
+    events: &[Event],
+    model: &Model,
+    findings: &mut Findings,
+) {
     let [first, ..] = events else { return };
     if request.outcome == Outcome::Refused {
         findings.add_at(Kind::RefusedSeen, first, "was refused");
@@ -59,62 +83,94 @@ fn check_request(request: &Request, events: &[Event], model: &Model, findings: &
         let detail = format_args!("was sent after {} was acknowledged", request.sent_after);
         findings.add_at(Kind::Order, first, detail);
     }
-    let (mut staged, mut expected) = (HashMap::new(), Vec::new());
+    let (earliest, latest) = history.present(first.position, first.committed_at).into_inner();
+    let (mut staged, mut expected, mut mistimed) = (HashMap::new(), Vec::new(), None);
     for step in &request.steps {
-        let old = *staged.entry(step.key).or_insert_with(|| model.now(step.key));
+        let key = step.key;
+        let held = *staged.entry(key).or_insert_with(|| model.now(key));
+        // If the row expires between the bounds, the next event shows on which side the write fell.
+        let has_lived = events.get(expected.len()).is_some_and(|e| e.key == key && !e.is_expiry);
+        let old = held.filter(|held| !held.has_expired(if has_lived { earliest } else { latest }));
         let holds = step.condition.is_none_or(|condition| match condition {
             Condition::Absent => old.is_none(),
-            Condition::Version(version) => old.is_some_and(|old| old.version == version),
+            Condition::Version(version) => old.is_some_and(|old| old.row.version == version),
         });
         if !holds {
-            let detail =
-                format_args!("asked {:?} of {}, which was {old:?}", step.condition, step.key);
+            let detail = format_args!("asked {:?} of {key}, which was {old:?}", step.condition);
             findings.add_at(Kind::Condition, first, detail);
         }
-        if old.is_some() || step.value.is_some() {
-            let version = first.tx.id + expected.len() as u64;
-            staged.insert(step.key, step.value.map(|value| Stored { value, version }));
-            expected.push((step.key, step.value));
+        if let Some(value) = step.value {
+            expected.extend(held.filter(|_| old.is_none()).map(|_| Change::Expiry(key)));
+            let row = Stored { value, version: first.tx.id + expected.len() as u64 };
+            let event = events.get(expected.len());
+            let expires_at = event.and_then(|event| event.expires_at);
+            let is_timed = match step.ttl {
+                Some(ttl) if ttl.is_zero() => expires_at.is_none(),
+                Some(ttl) => expires_at.is_some_and(|at| (earliest..=latest).contains(&(at - ttl))),
+                None => expires_at == old.and_then(|old| old.expires_at),
+            };
+            mistimed = mistimed.or(event.filter(|_| !is_timed).map(|event| (event, step.ttl, old)));
+            staged.insert(key, Some(Held { row, expires_at }));
+            expected.push(Change::Put(key, value));
+        } else if old.is_some() {
+            staged.insert(key, None);
+            expected.push(Change::Delete(key));
         }
     }
-    let (id, size) = (first.position, expected.len() as u64);
-    let is_in_place = |(index, event): (u64, &Event)| {
-        event.tx == Transaction { id, index, size }
-            && event.position == id + index
-            && (event.request, event.committed_at) == (first.request, first.committed_at)
-    };
-    let found = events.iter().map(|event| (event.key, event.after));
-    if !found.eq(expected.iter().copied()) || !(0..).zip(events).all(is_in_place) {
-        let detail = format_args!("should give {expected:?}, and gave {events:?}");
-        findings.add_at(Kind::Torn, first, detail);
+    if check_whole(&expected, events, findings)
+        && let Some((event, ttl, old)) = mistimed
+    {
+        let at = event.expires_at;
+        let detail = format_args!("expires at {at:?}, with the TTL {ttl:?} and after {old:?}");
+        findings.add_at(Kind::RowExpiry, event, detail);
     }
 }
 
-fn check_before(history: &History, event: &Event, model: &Model, findings: &mut Findings) {
-    let switches = history.switches.iter();
-    let enabled = switches
-        .filter(|switch| switch.table == event.key.table && switch.position < event.position)
-        .max_by_key(|switch| switch.position)
-        .is_some_and(|switch| switch.enabled);
-    let old = model.now(event.key);
+fn check_whole(expected: &[Change], events: &[Event], findings: &mut Findings) -> bool {
+    let [first, ..] = events else { return false };
+    let (id, size, request) = (first.position, expected.len() as u64, request_of(events));
+    let is_in_place = |(index, event): (u64, &Event)| {
+        event.tx == Transaction { id, index, size }
+            && event.position == id + index
+            && event.request == if event.is_expiry { JANITOR } else { request }
+            && event.committed_at == first.committed_at
+    };
+    let is_whole = events.iter().map(Change::of).eq(expected.iter().copied())
+        && (0..).zip(events).all(is_in_place);
+    if !is_whole {
+        let detail = format_args!("should give {expected:?}, and gave {events:?}");
+        findings.add_at(Kind::Torn, first, detail);
+    }
+    is_whole
+}
+
+/// The janitor may go only by the true time, whatever the broker's clock says.
+fn check_expiries(history: &History, events: &[Event], model: &Model, findings: &mut Findings) {
+    for event in events {
+        let (old, now) = (model.now(event.key), history.true_time(event.committed_at));
+        if !old.is_some_and(|old| old.has_expired(now)) {
+            findings.add_at(Kind::RowExpiry, event, format_args!("deletes {old:?} by {now}"));
+        }
+    }
+    let expected: Vec<_> = events.iter().map(|event| Change::Expiry(event.key)).collect();
+    check_whole(&expected, events, findings);
+}
+
+fn check_before(event: &Event, old: Option<Held>, findings: &mut Findings) {
     let is_chained = match event.before {
         Before::None => old.is_none(),
-        Before::Disabled => old.is_some(),
-        Before::Present(value) => old.is_some_and(|old| old.value == value),
+        Before::Disabled | Before::Expired => old.is_some(),
+        Before::Present(value) => old.is_some_and(|old| old.row.value == value),
     };
     if !is_chained {
         let detail = format_args!("has the before {:?}, and follows {old:?}", event.before);
         findings.add_at(Kind::Chain, event, detail);
     }
-    match (event.before, enabled) {
-        (Before::Disabled, true) => findings.add_at(Kind::Image, event, "lacks its image"),
-        (Before::Present(_), false) => findings.add_at(Kind::Image, event, "should be disabled"),
-        _ => {}
-    }
 }
 
 fn check_acknowledged(
     history: &History,
+    log: &Log,
     applied: &HashMap<u64, Commit>,
     model: &Model,
     findings: &mut Findings,
@@ -123,10 +179,14 @@ fn check_acknowledged(
         let Outcome::Acknowledged(commit) = request.outcome else { continue };
         let found = applied.get(id);
         let is_kept = if commit.changes == 0 {
-            // Only deletes of rows that were missing at that position change nothing.
+            // Only deletes of rows that were missing or had expired at that position change nothing.
+            let next = log.range(commit.position + 1..).next();
+            let by = next.map_or(Timestamp::MAX, |(_, event)| event.committed_at);
+            let by = *history.present(commit.position, by).end();
+            let is_gone =
+                |key| model.at(key, commit.position).is_none_or(|row| row.has_expired(by));
             let mut steps = request.steps.iter();
-            found.is_none()
-                && steps.all(|s| s.value.is_none() && model.at(s.key, commit.position).is_none())
+            found.is_none() && steps.all(|s| s.value.is_none() && is_gone(s.key))
         } else {
             found == Some(&commit)
         };
@@ -144,7 +204,7 @@ fn check_gaps(history: &History, log: &Log, findings: &mut Findings) {
     let silent = history.silent.iter().copied().filter(|commit| commit.changes > 0);
     let mut commits: Vec<_> = events.chain(silent).collect();
     commits.sort_by_key(|commit| commit.position);
-    let mut last = 0;
+    let mut last = history.fork;
     for Commit { position, changes } in commits {
         if last + changes != position {
             let detail = format!("position {last} is followed by {changes} that end at {position}");
@@ -155,14 +215,21 @@ fn check_gaps(history: &History, log: &Log, findings: &mut Findings) {
 }
 
 fn check_rows(history: &History, model: &Model, findings: &mut Findings) {
-    for &(key, read) in &history.reads {
-        if model.at(key, read.version) != Some(read) {
-            findings.add(Kind::Read, format!("{key} was read as {read:?}"));
+    for &Read { key, row, asked_after } in &history.reads {
+        match model.at(key, row.version).filter(|held| held.row == row) {
+            None => findings.add(Kind::Read, format!("{key} was read as {row:?}")),
+            Some(held)
+                if held.has_expired(asked_after)
+                    && history.true_time(asked_after) == asked_after =>
+            {
+                let detail = format!("{key} was read as {held:?} after {asked_after}");
+                findings.add(Kind::RowExpiry, detail);
+            }
+            Some(_) => {}
         }
     }
-    let changed = model.0.keys().map(|(key, _)| key);
-    for &key in changed.chain(history.rows.keys()).collect::<BTreeSet<_>>() {
-        let (folded, row) = (model.now(key), history.rows.get(&key).copied());
+    for key in model.keys().chain(history.rows.keys().copied()).collect::<BTreeSet<_>>() {
+        let (folded, row) = (model.now(key).map(|held| held.row), history.rows.get(&key).copied());
         if folded != row {
             findings
                 .add(Kind::Fold, format!("{key} folds to {folded:?}, and the table has {row:?}"));

@@ -72,6 +72,12 @@ pub struct Past {
     pub answers: Vec<Answer>,
 }
 
+impl Past {
+    pub fn new(table: &'static str, since: Timestamp) -> Self {
+        Self { table, since, all: Vec::new(), answers: Vec::new() }
+    }
+}
+
 pub(super) fn check(past: &Past, log: &Log, findings: &mut Findings) {
     let (table, implied) = (past.table, implied(past, log));
     compare(Kind::Version, table, &implied, &past.all, findings);
@@ -171,6 +177,8 @@ mod tests {
                 request: time,
                 tx: Transaction { id: time, index: 0, size: 0 },
                 committed_at: at(time.cast_signed()),
+                expires_at: None,
+                is_expiry: false,
             };
             (position, event)
         });

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::certificate::self_signed;
 use super::port::Port;
@@ -202,6 +202,11 @@ impl Broker {
         Ok(fs::remove_dir_all(from)?)
     }
 
+    /// From the next start on, serves the folder at `path`, and leaves the present one as it is.
+    pub fn set_data_dir(&mut self, path: PathBuf) {
+        self.moved_to = Some(path);
+    }
+
     /// Sends SIGKILL, and returns once it is dead.
     pub fn kill(&mut self) {
         self.process = None;
@@ -214,20 +219,29 @@ impl Broker {
 
     /// Kills it if it is running, starts it on the same folder and port, and waits until it listens.
     pub async fn restart(&mut self) -> Result<()> {
+        match self.try_restart().await? {
+            Ok(()) => Ok(()),
+            Err(status) => {
+                bail!("the broker ended with {status}. Its log ends:\n{}", log_tail(&self.log()))
+            }
+        }
+    }
+
+    /// As [`Self::restart`], and tells how it ended if that was before it listened.
+    pub async fn try_restart(&mut self) -> Result<Result<(), ExitStatus>> {
         self.kill();
         let log = self.log();
         let starts = || read_log(&log).lines().filter(|line| line.starts_with(READY)).count();
         let earlier_starts = starts();
         let mut process = Process::spawn(&mut self.command()?, &log)?;
-        wait_until("the broker listens", async || match process.exit_status() {
-            Some(status) => Some(Err(anyhow!("the broker ended with {status}"))),
+        let outcome = wait_until("the broker listens", async || match process.exit_status() {
+            Some(status) => Some(Err(status)),
             None => (starts() > earlier_starts).then_some(Ok(())),
         })
         .await
-        .flatten()
         .map_err(|error| anyhow!("{error}. Its log ends:\n{}", log_tail(&log)))?;
-        self.process = Some(process);
-        Ok(())
+        self.process = outcome.is_ok().then_some(process);
+        Ok(outcome)
     }
 
     /// Copies the data folder of a stopped broker, for [`Self::restore_data`].

@@ -8,7 +8,7 @@ use tokio::net::TcpStream;
 
 use super::certificate::self_signed;
 use super::port::Port;
-use super::process::{Process, Scratch, log_tail};
+use super::process::{Process, Scratch, log_tail, read_log};
 use super::proxy::Proxy;
 use super::topics::Topics;
 use super::wait::wait_until;
@@ -18,7 +18,7 @@ pub fn dev_command() -> Command {
     Command::new(Path::new(env!("CARGO_MANIFEST_DIR")).join("../dev"))
 }
 
-/// A one-node Apache Kafka whose data and ports last across restarts. It is tied to no async
+/// A node of Apache Kafka whose data and ports last across restarts. It is tied to no async
 /// runtime, so tests can share one through a static.
 pub struct Kafka {
     // First, so that it is dead before its folder is removed.
@@ -33,6 +33,14 @@ pub struct Kafka {
     bootstrap_servers: String,
     java_options: Option<String>,
     certificate: Option<Vec<u8>>,
+    /// Unless it is its cluster's only node.
+    membership: Option<Membership>,
+}
+
+struct Membership {
+    cluster_id: String,
+    node_id: usize,
+    voters: String,
 }
 
 impl Kafka {
@@ -52,9 +60,27 @@ impl Kafka {
         Self::launch(None, true).await
     }
 
-    async fn launch(java_options: Option<String>, is_secured: bool) -> Result<Self> {
+    /// Starts a cluster of three. Every topic is on all of them, and a write needs two. A node's id is
+    /// its index plus 1, and its [`Self::bootstrap_servers`] names them all.
+    pub async fn start_cluster() -> Result<Vec<Self>> {
+        let mut nodes = (0..3).map(|_| Self::stopped(None)).collect::<Result<Vec<_>>>()?;
+        let servers: Vec<_> = nodes.iter().map(|node| node.bootstrap_servers.clone()).collect();
+        let voters =
+            (1..).zip(&nodes).map(|(id, node)| format!("{id}@{}", node.ports[1].address()));
+        let voters = voters.collect::<Vec<_>>().join(",");
+        let cluster_id = format!("{:022x}", fastrand::u64(..));
+        for (node_id, node) in (1..).zip(&mut nodes) {
+            let (cluster_id, voters) = (cluster_id.clone(), voters.clone());
+            node.membership = Some(Membership { cluster_id, node_id, voters });
+            node.bootstrap_servers = servers.join(",");
+        }
+        futures::future::try_join_all(nodes.iter_mut().map(Self::restart)).await?;
+        Ok(nodes)
+    }
+
+    fn stopped(java_options: Option<String>) -> Result<Self> {
         let ports = Port::reserve_pair()?;
-        let mut kafka = Self {
+        Ok(Self {
             process: None,
             scratch: Scratch::new("erstwhile-kafka.")?,
             bootstrap_servers: ports[0].address().to_string(),
@@ -64,7 +90,12 @@ impl Kafka {
             secured: Port::reserve()?,
             java_options,
             certificate: None,
-        };
+            membership: None,
+        })
+    }
+
+    async fn launch(java_options: Option<String>, is_secured: bool) -> Result<Self> {
+        let mut kafka = Self::stopped(java_options)?;
         if is_secured {
             let (certificate, key) = self_signed()?;
             std::fs::write(kafka.key_store(), [&key[..], &certificate].concat())?;
@@ -92,6 +123,11 @@ impl Kafka {
     /// Its process id, unless it is stopped.
     pub fn pid(&self) -> Option<u32> {
         self.process.as_ref().map(Process::id)
+    }
+
+    /// All that it has printed, over every run.
+    pub fn logs(&self) -> String {
+        read_log(&self.log())
     }
 
     /// Manages and reads its topics.
@@ -165,13 +201,25 @@ impl Kafka {
                 self.key_store().display()
             );
         }
+        let cluster = self.membership.as_ref().map(|Membership { node_id, voters, .. }| {
+            format!(
+                "node.id={node_id}\n\
+                 controller.quorum.voters={voters}\n\
+                 default.replication.factor=3\n\
+                 min.insync.replicas=2\n\
+                 offsets.topic.replication.factor=3\n\
+                 transaction.state.log.replication.factor=3\n\
+                 transaction.state.log.min.isr=2\n"
+            )
+        });
+        let cluster = cluster.unwrap_or_default();
         format!(
             "listeners=PLAINTEXT://{clients},CONTROLLER://{controller},PROXIED://{behind_proxy}{secured}\n\
              advertised.listeners=PLAINTEXT://{clients},PROXIED://{proxy}{secured}\n\
              group.min.session.timeout.ms=1000\n\
              listener.security.protocol.map=\
              PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,PROXIED:{protocol},SECURED:SASL_SSL\n\
-             {security}"
+             {cluster}{security}"
         )
     }
 
@@ -180,6 +228,9 @@ impl Kafka {
         command.args(["kafka", &self.ports[0].address().port().to_string()]);
         command.env("ERSTWHILE_DEV_KAFKA_DIR", self.scratch.path());
         command.env("ERSTWHILE_DEV_KAFKA_SETTINGS", self.settings());
+        if let Some(membership) = &self.membership {
+            command.env("ERSTWHILE_DEV_KAFKA_CLUSTER_ID", &membership.cluster_id);
+        }
         if let Some(options) = &self.java_options {
             command.env("ERSTWHILE_DEV_JAVA_OPTIONS", options);
         }

@@ -83,6 +83,18 @@ impl Topics {
         Ok(self.partition_counts().await?.get(topic).copied())
     }
 
+    /// The leader of each partition of `topic`, and how many of its replicas are in sync.
+    pub async fn leaders(&self, topic: &str) -> Result<Vec<(i32, usize)>> {
+        let (config, topic) = (self.config.clone(), topic.to_owned());
+        tokio::task::spawn_blocking(move || {
+            let client = config.create::<BaseConsumer>()?;
+            let metadata = client.fetch_metadata(Some(&topic), REQUEST_TIMEOUT)?;
+            let partitions = metadata.topics().iter().flat_map(|topic| topic.partitions());
+            Ok(partitions.map(|partition| (partition.leader(), partition.isr().len())).collect())
+        })
+        .await?
+    }
+
     /// Creates a topic with these settings.
     pub async fn create(
         &self,
@@ -90,7 +102,7 @@ impl Topics {
         partitions: usize,
         settings: &[(&str, &str)],
     ) -> Result<()> {
-        let mut new = NewTopic::new(topic, partitions.try_into()?, TopicReplication::Fixed(1));
+        let mut new = NewTopic::new(topic, partitions.try_into()?, TopicReplication::Fixed(-1));
         new.config = settings.to_vec();
         all_done(self.admin()?.create_topics([&new], &AdminOptions::new()).await?)?;
         self.wait_for_partitions(topic, Some(partitions)).await

@@ -2,58 +2,31 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use anyhow::{Result, anyhow, bail, ensure};
-use erstwhile_load_tests::{Process, Scratch, wait_until};
+use anyhow::{Result, bail, ensure};
+use erstwhile_load_tests::wait_until;
 use fastrand::Rng;
 
-use crate::chaos::rig::{EXACTLY_ONCE, FLOOR_BYTES, Rig, config};
+use super::mount::{Mount, size_bytes};
+use crate::chaos::rig::{Config, EXACTLY_ONCE, FLOOR_BYTES, Rig};
 use crate::chaos::workload::every_key;
 
 const ROOM_BYTES: u64 = 96 << 20;
 
-/// A tmpfs in a mount namespace of its own, which is reached through `/proc`. Nothing else sees it,
-/// and the kernel unmounts it when its holder ends, however that happens.
-struct SmallDisk {
-    _holder: Process,
-    _scratch: Scratch,
-    path: PathBuf,
-}
+/// A tmpfs.
+struct SmallDisk(Mount);
 
 impl SmallDisk {
     async fn mount(bytes: u64) -> Result<Self> {
-        const HOLD: &str =
-            r#"mount -t tmpfs -o "size=$1" tmpfs "$2" && : >"$2/mounted" && exec sleep 3600"#;
-        let scratch = Scratch::new("erstwhile-disk.")?;
-        let (point, log) =
-            (scratch.path().canonicalize()?.join("disk"), scratch.path().join("log"));
-        fs::create_dir(&point)?;
-        let mut command = Command::new("unshare");
-        if !rustix::process::geteuid().is_root() {
-            command.arg("--map-root-user");
-        }
-        command.args(["--mount", "sh", "-c", HOLD, "holder", &bytes.to_string()]).arg(&point);
-        let mut holder = Process::spawn(&mut command, &log)?;
-        let path = PathBuf::from(format!("/proc/{}/root{}", holder.id(), point.display()));
-        wait_until("the tmpfs is mounted", async || match holder.exit_status() {
-            Some(_) => {
-                let reason = fs::read_to_string(&log).unwrap_or_default();
-                Some(Err(anyhow!("cannot mount a tmpfs: {}", reason.trim().replace('\n', " "))))
-            }
-            None => path.join("mounted").exists().then_some(Ok(())),
-        })
-        .await??;
-        Ok(Self { _holder: holder, _scratch: scratch, path })
+        Mount::new("tmpfs", &format!("size={bytes}"), "tmpfs".as_ref()).await.map(Self)
     }
 
     /// Restarts the broker on a new one.
     async fn under(rig: &mut Rig, min_free_bytes: u64) -> Result<Self> {
         rig.broker.kill();
         let disk = Self::mount(size_bytes(&rig.broker.data_dir())? + ROOM_BYTES).await?;
-        rig.broker.move_data(Some(disk.path.join("data")))?;
-        rig.broker.set_config(config(min_free_bytes));
+        rig.broker.move_data(Some(disk.0.path.join("data")))?;
+        rig.configure(Config { min_free_bytes, ..Config::USUAL });
         rig.broker.restart().await?;
         rig.settle().await?;
         Ok(disk)
@@ -62,16 +35,16 @@ impl SmallDisk {
     async fn leave(self, rig: &mut Rig) -> Result<()> {
         rig.broker.kill();
         rig.broker.move_data(None)?;
-        rig.broker.set_config(config(FLOOR_BYTES));
+        rig.configure(Config::USUAL);
         rig.broker.restart().await
     }
 
     /// Grows the ballast until only this much is free.
     fn fill(&self, free_bytes: u64) -> Result<()> {
-        let disk = rustix::fs::statvfs(&self.path)?;
+        let disk = rustix::fs::statvfs(&self.0.path)?;
         let bytes = (disk.f_bavail * disk.f_frsize).saturating_sub(free_bytes);
         let mut ballast =
-            File::options().create(true).append(true).open(self.path.join("ballast"))?;
+            File::options().create(true).append(true).open(self.0.path.join("ballast"))?;
         match io::copy(&mut io::repeat(0).take(bytes), &mut ballast) {
             Err(error) if error.kind() != ErrorKind::StorageFull => Err(error.into()),
             _ => Ok(()),
@@ -79,17 +52,8 @@ impl SmallDisk {
     }
 
     fn empty(&self) -> Result<()> {
-        Ok(fs::remove_file(self.path.join("ballast"))?)
+        Ok(fs::remove_file(self.0.path.join("ballast"))?)
     }
-}
-
-fn size_bytes(folder: &Path) -> Result<u64> {
-    let mut bytes = 0;
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        bytes += if path.is_dir() { size_bytes(&path)? } else { path.metadata()?.len() };
-    }
-    Ok(bytes)
 }
 
 pub async fn can_mount() -> Result<()> {
@@ -99,10 +63,10 @@ pub async fn can_mount() -> Result<()> {
 /// Writes are refused, reads and delivery go on, and writes resume with no restart.
 pub async fn fill_to_floor(rig: &mut Rig) -> Result<Option<&'static str>> {
     if can_mount().await.is_err() {
-        rig.broker.set_config(config(i64::MAX.cast_unsigned()));
+        rig.configure(Config { min_free_bytes: i64::MAX.cast_unsigned(), ..Config::USUAL });
         rig.broker.restart().await?;
         see_refusals(rig, || Ok(())).await?;
-        rig.broker.set_config(config(FLOOR_BYTES));
+        rig.configure(Config::USUAL);
         rig.broker.restart().await?;
         return Ok(Some("no tmpfs could be mounted, so `min_free_bytes` was raised instead"));
     }

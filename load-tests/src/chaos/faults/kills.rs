@@ -44,25 +44,41 @@ pub async fn in_ddl(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
 }
 
 /// The delay spreads the kills from before the request is read to after it is synced.
-async fn kill_in_request(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
+pub fn kill_soon(rig: &mut Rig, rng: &mut Rng) {
     let longest_micros = 1 << rng.u32(6..13);
     std::thread::sleep(Duration::from_micros(rng.u64(..longest_micros)));
     rig.broker.kill();
     rig.to_broker.cut();
     rig.to_broker.release();
+}
+
+async fn kill_in_request(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
+    kill_soon(rig, rng);
     rig.broker.restart().await
+}
+
+/// Stops the broker, by a kill or in good order.
+pub async fn stop_either_way(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
+    if rng.bool() {
+        rig.broker.kill();
+    } else {
+        let status = rig.broker.terminate().await?;
+        ensure!(status.success(), "the broker answered SIGTERM with {status}");
+    }
+    Ok(())
 }
 
 /// Kafka gets the commit at once, never, or when the broker is already starting again.
 pub async fn in_commit(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
     let fate = rng.u8(..3);
-    rig.to_kafka.trap(if fate == 0 { Catch::Reply } else { Catch::Request }, is_end_txn).await?;
+    let to_kafka = &rig.cluster.proxies[0];
+    to_kafka.trap(if fate == 0 { Catch::Reply } else { Catch::Request }, is_end_txn).await?;
     rig.broker.kill();
     if fate == 1 {
-        rig.to_kafka.cut();
+        to_kafka.cut();
     }
     rig.broker.restart().await?;
-    rig.to_kafka.release();
+    to_kafka.release();
     Ok(())
 }
 

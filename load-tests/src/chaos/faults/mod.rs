@@ -1,14 +1,21 @@
 //! The faults. Each returns only once it has seen itself take effect, and has been undone.
 
 mod clock;
+mod damage;
 mod disk;
 mod kills;
+mod mount;
 mod outages;
+pub mod power;
+mod restore;
+mod side;
 
 use anyhow::Result;
 use clap::ValueEnum;
 use fastrand::Rng;
 
+use self::clock::{A_YEAR, TWO_HOURS};
+use self::damage::Part;
 use super::rig::Rig;
 use crate::checker::TABLES;
 
@@ -30,6 +37,24 @@ pub enum Fault {
     DiskAtFloor,
     DiskFull,
     ClockBack,
+    HoursAhead,
+    HoursAheadIdle,
+    YearAhead,
+    YearAheadIdle,
+    PowerLoss,
+    WalDamaged,
+    ManifestDamaged,
+    CurrentDamaged,
+    SstDamaged,
+    SyncedDamaged,
+    DbLost,
+    TopicDeleted,
+    TopicRecreated,
+    LeaderKilled,
+    ImagesExpire,
+    DirectSeek,
+    KafkaSeek,
+    Restore,
 }
 
 impl Fault {
@@ -51,19 +76,52 @@ impl Fault {
             Self::DiskAtFloor => "Disk filled to `min_free_bytes`",
             Self::DiskFull => "Disk filled to zero",
             Self::ClockBack => "Clock set back",
+            Self::HoursAhead => "Started two hours ahead, with writes",
+            Self::HoursAheadIdle => "Started two hours ahead, with no writes",
+            Self::YearAhead => "Started a year ahead, with writes",
+            Self::YearAheadIdle => "Started a year ahead, with no writes",
+            Self::PowerLoss => "Power lost",
+            Self::WalDamaged => "Write-ahead log damaged",
+            Self::ManifestDamaged => "`MANIFEST` damaged",
+            Self::CurrentDamaged => "`CURRENT` damaged",
+            Self::SstDamaged => "An `.sst` file damaged",
+            Self::SyncedDamaged => "`SYNCED` damaged",
+            Self::DbLost => "All of `db/` lost",
+            Self::TopicDeleted => "Topic deleted",
+            Self::TopicRecreated => "Topic deleted and made anew",
+            Self::LeaderKilled => "Partition leader killed, of three nodes",
+            Self::ImagesExpire => "Images left to expire",
+            Self::DirectSeek => "Direct subscription moved",
+            Self::KafkaSeek => "Kafka subscription moved",
+            Self::Restore => "Restored from a backup",
         }
     }
 
     /// How often it is drawn. The slow ones are rare.
     pub fn weight(self) -> usize {
         match self {
-            Self::KafkaKilled => 1,
-            Self::OldBroker | Self::DiskAtFloor | Self::DiskFull | Self::ClockBack => 2,
-            Self::KafkaPaused | Self::Rebalance => 3,
-            Self::MemberKilled | Self::DirectKilled | Self::KillInCompaction => 6,
-            Self::KillInDdl | Self::KafkaCut | Self::ClientsCut | Self::ImagesToggled => 10,
-            Self::KillInWrite | Self::KillInCommit => 14,
+            Self::HoursAhead | Self::YearAhead | Self::HoursAheadIdle | Self::YearAheadIdle => 1,
+            Self::KafkaKilled | Self::LeaderKilled | Self::Restore => 2,
+            Self::OldBroker | Self::DiskAtFloor | Self::DiskFull | Self::ClockBack => 3,
+            Self::KafkaPaused | Self::Rebalance | Self::TopicDeleted | Self::TopicRecreated => 4,
+            Self::ImagesExpire | Self::KafkaSeek | Self::CurrentDamaged | Self::DbLost => 5,
+            Self::ManifestDamaged | Self::SyncedDamaged | Self::KillInCompaction => 8,
+            Self::MemberKilled | Self::DirectKilled | Self::DirectSeek => 12,
+            Self::WalDamaged | Self::SstDamaged => 14,
+            Self::PowerLoss | Self::KillInDdl | Self::KafkaCut => 25,
+            Self::ClientsCut | Self::ImagesToggled => 30,
+            Self::KillInWrite | Self::KillInCommit => 40,
         }
+    }
+
+    /// Whether it must be the last of its round, since it leaves the clock ahead or the store forked.
+    pub fn is_last(self) -> bool {
+        matches!(self, Self::HoursAhead | Self::YearAhead | Self::Restore)
+    }
+
+    /// Whether it relies on all of Kafka being one process, behind one proxy.
+    pub fn needs_one_node(self) -> bool {
+        matches!(self, Self::KillInCommit | Self::KafkaKilled | Self::KafkaPaused | Self::KafkaCut)
     }
 
     /// Why this machine cannot have it.
@@ -71,13 +129,18 @@ impl Fault {
         let possible = match self {
             Self::KillInCompaction => kills::can_see_threads(),
             Self::DiskFull => disk::can_mount().await,
-            Self::ClockBack => clock::library().map(drop),
+            Self::ClockBack
+            | Self::HoursAhead
+            | Self::HoursAheadIdle
+            | Self::YearAhead
+            | Self::YearAheadIdle => clock::library().map(drop),
+            Self::PowerLoss => power::is_possible().await,
             _ => Ok(()),
         };
         possible.err().map(|error| format!("{error:#}"))
     }
 
-    /// Gives a remark for the report, if it had to be done another way.
+    /// Gives a remark for the report, if it had to be done another way or has several outcomes.
     pub async fn inject(self, rig: &mut Rig, rng: &mut Rng) -> Result<Option<&'static str>> {
         match self {
             Self::KillInWrite => kills::in_write(rig, rng).await?,
@@ -113,6 +176,24 @@ impl Fault {
             Self::DiskAtFloor => return disk::fill_to_floor(rig).await,
             Self::DiskFull => disk::fill_to_zero(rig, rng).await?,
             Self::ClockBack => clock::set_back(rig, rng).await?,
+            Self::HoursAhead => clock::start_ahead(rig, rng, TWO_HOURS, false).await?,
+            Self::HoursAheadIdle => clock::start_ahead(rig, rng, TWO_HOURS, true).await?,
+            Self::YearAhead => clock::start_ahead(rig, rng, A_YEAR, false).await?,
+            Self::YearAheadIdle => clock::start_ahead(rig, rng, A_YEAR, true).await?,
+            Self::PowerLoss => power::lose(rig, rng).await?,
+            Self::WalDamaged => return damage::inject(rig, rng, Part::Wal).await,
+            Self::ManifestDamaged => return damage::inject(rig, rng, Part::Manifest).await,
+            Self::CurrentDamaged => return damage::inject(rig, rng, Part::Current).await,
+            Self::SstDamaged => return damage::inject(rig, rng, Part::Sst).await,
+            Self::SyncedDamaged => return damage::inject(rig, rng, Part::Synced).await,
+            Self::DbLost => return damage::lose_database(rig, rng).await,
+            Self::TopicDeleted => side::lose_topic(rig, rng, false).await?,
+            Self::TopicRecreated => side::lose_topic(rig, rng, true).await?,
+            Self::LeaderKilled => outages::kill_leader(rig, rng).await?,
+            Self::ImagesExpire => side::expire_images(rig, rng).await?,
+            Self::DirectSeek => side::seek_direct(rig, rng).await?,
+            Self::KafkaSeek => side::seek_kafka(rig, rng).await?,
+            Self::Restore => restore::go_back(rig, rng).await?,
         }
         Ok(None)
     }

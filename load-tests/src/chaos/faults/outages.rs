@@ -2,28 +2,29 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use erstwhile_load_tests::{Catch, Proxy, wait_until};
 use fastrand::Rng;
 
 use super::{is_end_txn, is_produce, is_write};
 use crate::chaos::api::Api;
 use crate::chaos::rig::{AT_LEAST_ONCE, EXACTLY_ONCE, Rig};
+use crate::chaos::topics;
 
 pub async fn kill_kafka(rig: &mut Rig) -> Result<()> {
-    rig.kafka.kill();
+    rig.cluster.nodes[0].kill();
     see_writes_outrun_kafka(rig).await?;
-    rig.kafka.restart().await
+    rig.cluster.nodes[0].restart().await
 }
 
 pub async fn pause_kafka(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
     // The long pause outlasts the 10 s that the broker waits for a call, and a member's session.
     let pause_ms = if rng.u8(..5) == 0 { 11_000 } else { rng.u64(200..2_000) };
-    rig.kafka.process()?.freeze()?;
+    rig.cluster.nodes[0].process()?.freeze()?;
     let pause = tokio::time::sleep(Duration::from_millis(pause_ms));
     see_writes_outrun_kafka(rig).await?;
     pause.await;
-    rig.kafka.process()?.thaw()
+    rig.cluster.nodes[0].process()?.thaw()
 }
 
 async fn see_writes_outrun_kafka(rig: &Rig) -> Result<()> {
@@ -41,7 +42,7 @@ pub async fn cut_clients(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
 }
 
 pub async fn cut_kafka(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
-    cut_at(&rig.to_kafka, if rng.bool() { is_end_txn } else { is_produce }, rng).await
+    cut_at(&rig.cluster.proxies[0], if rng.bool() { is_end_txn } else { is_produce }, rng).await
 }
 
 /// Loses a request or its reply, and refuses connections for a moment.
@@ -68,11 +69,33 @@ pub async fn wake_old_broker(rig: &mut Rig) -> Result<()> {
     old.process()?.thaw()?;
     let api = Api::new(old.address())?;
     rig.workload.write_to_replaced(&api).await?;
-    let error = wait_until("the old broker's subscription has failed", async || {
-        let status = api.subscription(EXACTLY_ONCE).await.ok()?;
-        (status["state"] == "failed").then(|| status["error"].clone())
+    api.wait_for_conflict(EXACTLY_ONCE).await
+}
+
+/// The leader of a partition dies as it takes records. Publishing must go on without it.
+pub async fn kill_leader(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
+    let (topics, nodes) = (rig.cluster.kafka().topics(), rig.cluster.nodes.len());
+    let names = [EXACTLY_ONCE, AT_LEAST_ONCE].map(|name| topics::topics(&rig.cluster, name));
+    let partitions = async || {
+        let each = names.as_flattened().iter().map(|name| topics.leaders(name));
+        Some(futures::future::try_join_all(each).await.ok()?.concat())
+    };
+    let in_sync = async || partitions().await.filter(|all| all.iter().all(|(_, n)| *n == nodes));
+    let before = wait_until("every replica is in sync", in_sync).await?;
+    let (leader, _) = rng.choice(before).context("the topics have no partitions")?;
+    let index = usize::try_from(leader - 1)?;
+
+    let proxy = &rig.cluster.proxies[index];
+    proxy.trap(if rng.bool() { Catch::Request } else { Catch::Reply }, is_produce).await?;
+    tokio::time::sleep(Duration::from_millis(rng.u64(..20))).await;
+    rig.cluster.nodes[index].kill();
+    proxy.cut();
+    proxy.release();
+    wait_until("its partitions have other leaders", async || {
+        partitions().await.filter(|all| all.iter().all(|(id, _)| *id > 0 && *id != leader))
     })
     .await?;
-    ensure!(error["code"] == "conflict", "the old broker failed for another reason: {error}");
-    Ok(())
+    rig.settle().await?;
+    rig.cluster.nodes[index].restart().await?;
+    wait_until("the node is in sync again", in_sync).await.map(drop)
 }

@@ -39,6 +39,8 @@ fn applied(transactions: &[&[Step]]) -> Run {
                 request: 0,
                 tx: Transaction { id, index, size },
                 committed_at: at(id),
+                expires_at: None,
+                is_expiry: false,
             };
             let after = row.map(|(balance, moves)| Tally { balance, moves });
             changes.push(Change {

@@ -1,10 +1,16 @@
 //! Each test plants one anomaly in a sound run, and names everything that the checker must find.
 
+mod expiry;
+mod restore;
+mod seeks;
+
 use std::collections::{BTreeSet, HashMap};
 
+use jiff::Timestamp;
+
 use super::Kind::{
-    Chain, Clock, Diverged, Duplicate, Fold, Gap, Image, Lost, Order, Read, Redelivered,
-    RefusedSeen, Torn, Unsent,
+    Chain, Clock, Diverged, Duplicate, Fold, Gap, Image, Lost, Order, Redelivered, RefusedSeen,
+    Torn, Unsent,
 };
 use super::*;
 
@@ -18,11 +24,11 @@ struct Run {
 }
 
 fn put(key: Key, value: u64) -> Step {
-    Step { key, value: Some(Value(value)), condition: None }
+    Step { key, value: Some(Value(value)), condition: None, ttl: None }
 }
 
 fn delete(key: Key) -> Step {
-    Step { key, value: None, condition: None }
+    Step { key, value: None, condition: None, ttl: None }
 }
 
 fn acknowledged(position: u64, changes: u64) -> Outcome {
@@ -31,6 +37,14 @@ fn acknowledged(position: u64, changes: u64) -> Outcome {
 
 fn stored(value: u64, version: u64) -> Stored {
     Stored { value: Value(value), version }
+}
+
+fn at(second: u64) -> Timestamp {
+    Timestamp::from_second(second.cast_signed()).unwrap()
+}
+
+fn read(key: Key, row: Stored) -> Read {
+    Read { key, row, asked_after: at(row.version) }
 }
 
 /// Positions 1 and 2 switch images on, and 7 switches them off for `A`.
@@ -58,22 +72,36 @@ fn sound(contract: Contract) -> Run {
     ];
     let deliveries = events.map(|(position, key, before, after, request, (id, size))| {
         let tx = Transaction { id, index: position - id, size };
-        let committed_at = jiff::Timestamp::from_second(id as i64).unwrap();
-        let (after, row_id) = (after.map(Value), RowId(0));
-        (0, Event { position, key, before, after, row_id, request, tx, committed_at })
+        let event = Event {
+            position,
+            key,
+            before,
+            after: after.map(Value),
+            row_id: RowId(0),
+            request,
+            tx,
+            committed_at: at(id),
+            expires_at: None,
+            is_expiry: false,
+        };
+        (0, event)
     });
     let switches = [(A.table, 1, true), (B.table, 2, true), (A.table, 7, false)];
     let history = History {
         requests: requests
             .map(|(id, steps, outcome)| (id, Request { steps, sent_after: 2, outcome }))
             .into(),
-        reads: vec![(A, stored(10, 3))],
+        reads: vec![read(A, stored(10, 3))],
         switches: switches
-            .map(|(table, position, enabled)| Switch { table, position, enabled })
+            .map(|(table, position, is_on)| Switch {
+                table,
+                position,
+                ttl: is_on.then_some(LASTING),
+            })
             .into(),
         silent: [1, 2, 7].map(|position| Commit { position, changes: 1 }).into(),
         rows: [(A, stored(60, 9))].into(),
-        pasts: Vec::new(),
+        ..History::default()
     };
     let feed = Feed { name: "test", contract, deliveries: deliveries.into(), saved: Vec::new() };
     Run { history, feeds: vec![feed] }
@@ -257,7 +285,7 @@ fn commit_time_that_does_not_advance_is_caught() {
 
 #[test]
 fn read_of_a_write_that_vanished_is_caught() {
-    assert_caught(&[Read], |run| run.history.reads.push((A, stored(50, 9))));
+    assert_caught(&[Kind::Read], |run| run.history.reads.push(read(A, stored(50, 9))));
 }
 
 #[test]
@@ -278,9 +306,7 @@ fn feeds_that_disagree_on_an_unknown_write_are_caught() {
 
 #[test]
 fn history_that_lacks_the_feeds_versions_is_caught() {
-    let since = jiff::Timestamp::UNIX_EPOCH;
-    let past = Past { table: A.table, since, all: Vec::new(), answers: Vec::new() };
-    assert_caught(&[Kind::Version], |run| run.history.pasts.push(past.clone()));
+    assert_caught(&[Kind::Version], |run| run.history.pasts.push(Past::new(A.table, at(0))));
 }
 
 #[test]
