@@ -28,7 +28,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-use erstwhile_schemas::Problem;
+use erstwhile_schemas::{ErrorCode, Problem};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -56,7 +56,7 @@ impl<E: Into<Problem>> From<E> for Halt {
     fn from(error: E) -> Self {
         let problem = error.into();
         match problem.status {
-            500.. => Self::Retry(problem.detail),
+            500.. if problem.code != ErrorCode::StoreDamaged => Self::Retry(problem.detail),
             _ => Self::Fail(problem),
         }
     }

@@ -63,6 +63,17 @@ async fn a_flipped_bit_is_found_unasked_and_keeps_the_broker_down_until_it_is_me
 }
 
 #[tokio::test]
+async fn a_kafka_subscription_that_meets_the_damage_fails() {
+    let mut broker = stopped().await;
+    flip(&broker);
+    broker.set_kafka(crate::support::shared_kafka().await.bootstrap_servers());
+    broker.set_config("[kafka]\nprogress_topic = 'progress.damaged'");
+    broker.restart().await.unwrap();
+    broker.subscribe("damaged", json!({"tables": ["t"], "start": "earliest", "kafka": {}})).await;
+    assert_eq!(broker.wait_for_state("damaged", "failed").await["error"]["code"], "store_damaged");
+}
+
+#[tokio::test]
 async fn a_repair_of_the_log_keeps_the_rows_and_the_events_after_the_damage() {
     let mut broker = stopped().await;
     flip(&broker);
