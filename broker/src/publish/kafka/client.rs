@@ -142,7 +142,8 @@ impl Cluster {
                 | Code::GroupAuthorizationFailed
                 | Code::ClusterAuthorizationFailed,
             ) => Setback::Denied,
-            Some(Code::InvalidTimestamp) => {
+            // librdkafka names the fault only if it is the only one of its batch.
+            Some(Code::InvalidTimestamp | Code::InvalidRecord | Code::InvalidDifferentRecord) => {
                 let cause = format!(
                     "{cause}; if this lasts, set this machine's clock, or allow the broker to read \
                      Kafka's through the topic {}",

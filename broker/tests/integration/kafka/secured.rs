@@ -286,7 +286,7 @@ async fn at_least_once_without_the_progress_topic_publishes_and_still_notices_a_
     pipeline.subscribe(json!({"delivery": "at_least_once"})).await;
     // Kafka's clock cannot be read either, and commits are dated ahead of it.
     WrongClock::new().restart(&mut pipeline, 2 * HOUR).await;
-    pipeline.set(0, 0).await;
+    pipeline.set_all(10..40, 0).await;
     pipeline.broker.set_wrapper(Vec::new());
     pipeline.broker.restart().await.unwrap();
     pipeline.assert_fails_beside_a_copy().await;
