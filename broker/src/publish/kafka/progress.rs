@@ -90,6 +90,9 @@ pub fn resume_after(
         }
         (published, Some((progress, place))) if place.generation == record.generation => {
             let (position, published) = (place.position, published.unwrap_or(0));
+            // A repair of the clock moves commit times back, and forks.
+            let may_be_backdated =
+                position <= record.position && store.epochs().end_of(place.epoch).is_some();
             if publisher.is_some_and(|publisher| publisher != progress.publisher) {
                 TAKEN_OVER.to_owned()
             } else if position > head {
@@ -102,7 +105,7 @@ pub fn resume_after(
                 )
             } else if committed_at(store, position)
                 .zip(progress.committed_at)
-                .is_some_and(|(a, b)| a != b)
+                .is_some_and(|(ours, theirs)| ours > theirs || ours < theirs && !may_be_backdated)
             {
                 format!(
                     "is from a copy of this store that has another change at position {position}"

@@ -123,3 +123,19 @@ async fn snapshot_and_backlog_older_than_the_retention_are_stamped_as_new() {
         assert_eq!(record.timestamp_ms, Some(committed_at.as_millisecond()));
     }
 }
+
+#[tokio::test]
+async fn publishing_goes_on_after_a_repair_of_the_clock() {
+    let (mut pipeline, clock) =
+        (Pipeline::subscribed("backdated", json!({})).await, WrongClock::new());
+    clock.restart(&mut pipeline, YEAR).await;
+    pipeline.delivered(pipeline.set(1, 1).await).await;
+    pipeline.broker.terminate().await.unwrap();
+    let folder = pipeline.broker.data_dir().display().to_string();
+    let repair = ["repair", "--clock", "--yes", "--data-dir", &folder];
+    crate::cli::spawn(pipeline.broker.url(), &repair).end().await.ok();
+
+    clock.restart(&mut pipeline, 0).await;
+    pipeline.delivered(pipeline.set(1, 2).await).await;
+    assert_eq!(pipeline.records(2).await.len(), 2);
+}
