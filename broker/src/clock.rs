@@ -116,11 +116,14 @@ impl Clock {
         self.read(|last| last.present)
     }
 
-    /// What the rows of a transaction expire by: its commit time, unless commit times are ahead.
-    pub fn present_at(&self, committed_at: Time) -> Time {
-        let present = self.last.lock().present;
-        let is_ahead = committed_at.unix_micros() - present > SECOND_MICROS;
-        if is_ahead { Time::from_unix_micros(present) } else { committed_at }
+    /// The present and the trusted time for the transaction that has just been given `committed_at`.
+    /// Each is that time, unless the clock is in doubt.
+    pub fn times_at(&self, committed_at: Time) -> [Time; 2] {
+        let last = self.last.lock();
+        [last.present, last.trusted].map(|time| {
+            let is_earlier = committed_at.unix_micros() - time > SECOND_MICROS;
+            if is_earlier { Time::from_unix_micros(time) } else { committed_at }
+        })
     }
 
     /// What has expired by this time may be removed.

@@ -144,10 +144,15 @@ impl Run<'_, '_> {
             }
             let row = self.group.rows.upgraded(index, self.table, by_key)?;
             let Some(row) = row.cloned() else { continue };
-            if scans || self.examine(&row)? {
-                self.change_row(&key, index, &row)?;
-                self.count_change()?;
+            if !scans && !self.examine(&row)? {
+                continue;
             }
+            if self.transaction.has_expired(&row) {
+                self.transaction.expire(&mut self.group.rows, index, self.table)?;
+            } else {
+                self.change_row(&key, index, &row)?;
+            }
+            self.count_change()?;
         }
         std::mem::take(&mut self.moved).into_iter().try_for_each(|moved| self.arrive(moved))
     }
@@ -174,7 +179,8 @@ impl Run<'_, '_> {
     /// Whether the statement applies to `row`.
     fn examine(&mut self, row: &RowRecord) -> Result<bool> {
         self.examined += 1;
-        Ok(!self.transaction.has_expired(row)
+        let is_doomed = self.plan.verb() == Verb::Delete && self.transaction.may_return(row);
+        Ok((is_doomed || !self.transaction.has_expired(row))
             && self.plan.matches(&candidate(self.plan, self.table, row, &row.json))?)
     }
 

@@ -19,6 +19,8 @@ pub struct Transaction {
     epoch: u64,
     /// What rows expire by. It is before the commit time only while commit times are ahead.
     now: Time,
+    /// It is before `now` only while the clock is on trial.
+    trusted: Time,
     /// With no table, the row changed with no entry in the log.
     undo: Vec<(Option<TableId>, Undo)>,
     pub stamper: Stamper,
@@ -33,12 +35,13 @@ pub struct Transaction {
 
 impl Transaction {
     pub fn new(log: BlockBuilder, store: &Store) -> Self {
-        let (epoch, now) = (store.epoch(), store.clock.present_at(log.committed_at()));
+        let (epoch, [now, trusted]) = (store.epoch(), store.clock.times_at(log.committed_at()));
         let (stamper, counts) = (Stamper::new(&log), ChangeCounts::default());
         Self {
             log,
             epoch,
             now,
+            trusted,
             undo: Vec::new(),
             stamper,
             counts,
@@ -76,6 +79,12 @@ impl Transaction {
         row.expires_at.is_some_and(|expires_at| expires_at <= self.now)
     }
 
+    /// Whether it has expired only by a clock that is on trial, and so may yet be back. A delete
+    /// must not pass over such a row.
+    pub fn may_return(&self, row: &RowRecord) -> bool {
+        self.has_expired(row) && row.expires_at > Some(self.trusted)
+    }
+
     pub(super) fn apply(
         &mut self,
         rows: &mut RowSet,
@@ -105,7 +114,12 @@ impl Transaction {
                 self.change(rows, index, table, key, None, None);
                 return Ok(());
             }
-            (Action::Delete, None) => return Ok(()),
+            (Action::Delete, None) => {
+                if stored.is_some_and(|row| self.may_return(row)) {
+                    self.change(rows, index, table, key, None, Some(Cause::Ttl));
+                }
+                return Ok(());
+            }
         };
         if table.schema().generates() {
             json = generate::row(table, &json, key, old.map(|old| old.json.as_str()), limits)?;

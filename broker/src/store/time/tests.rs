@@ -86,6 +86,17 @@ fn writes_by_a_wrong_clock_destroy_nothing_else_and_their_time_is_caught_up_with
 }
 
 #[test]
+fn a_row_that_is_deleted_while_a_wrong_clock_hides_it_does_not_come_back() {
+    let test = filled();
+    test.sql("INSERT INTO t VALUES (2, 3), (3, 4), (4, 5)");
+    let test = restart_after(test, YEAR);
+    test.write(json!([{"op": "delete", "table": "t", "key": {"id": 1}}])).unwrap();
+    test.sql("DELETE FROM t WHERE id = 2");
+    test.sql("DELETE FROM t WHERE v = 4");
+    assert_eq!(rows(&restart_after(test, -YEAR), ""), json!([{"v": 5}]));
+}
+
+#[test]
 fn a_subscription_gets_the_images_that_a_clock_on_trial_hides() {
     let test = restart_after(filled(), YEAR);
     let settings = SubscriptionSettings::new(["t"]).before_images(ImageMode::Required);
