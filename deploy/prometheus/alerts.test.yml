@@ -280,6 +280,15 @@ tests:
               summary: The data folder's disk has 1GiB free
               runbook: docs/monitoring.md#the-disk-is-low
 
+  - name: a small disk with room for all of its log is quiet
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_disk_free_bytes', values: 314572800+0x60}
+      - {series: 'erstwhile_disk_min_free_bytes', values: 52428800+0x60}
+      - {series: 'erstwhile_log_max_bytes', values: 104857600+0x60}
+    alert_rule_test:
+      - {alertname: ErstwhileDiskLow, eval_time: 30m, exp_alerts: []}
+
   - name: a disk that loses 1 GiB a minute fires with room left
     interval: 1m
     input_series:

@@ -105,7 +105,8 @@ groups:
 
       - alert: ErstwhileDiskLow
         expr: |
-          erstwhile_disk_free_bytes < erstwhile_disk_min_free_bytes + 2 * 1024^3
+          (erstwhile_disk_free_bytes < erstwhile_disk_min_free_bytes + 2 * 1024^3
+            unless erstwhile_disk_free_bytes > erstwhile_disk_min_free_bytes + erstwhile_log_max_bytes)
           or erstwhile_disk_free_bytes
             and predict_linear(erstwhile_disk_free_bytes[1h], 4 * 3600) < erstwhile_disk_min_free_bytes
         for: 10m
