@@ -6,8 +6,12 @@ use super::{Database, Family, reclaim_error};
 use crate::store::Result;
 
 impl Database {
+    pub fn all_files(&self) -> Result<Vec<LiveFile>> {
+        self.db.live_files().map_err(reclaim_error)
+    }
+
     pub fn files(&self, family: Family) -> Result<Vec<LiveFile>> {
-        let mut files = self.db.live_files().map_err(reclaim_error)?;
+        let mut files = self.all_files()?;
         files.retain(|file| file.column_family_name == family.name());
         Ok(files)
     }

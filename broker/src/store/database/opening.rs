@@ -51,7 +51,9 @@ impl Database {
         recovery: Recovery,
     ) -> Result<Self, rocksdb::Error> {
         Self::open_with(path, cache_bytes, recovery, |options, families| {
-            options.set_max_open_files(64);
+            // RocksDB opens up to a quarter of these at a start, and 16 at most. An inspection must
+            // open as many as the start that follows it.
+            options.set_max_open_files(80);
             DB::open_cf_descriptors_read_only(options, path, families, false)
         })
     }
