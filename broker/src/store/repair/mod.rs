@@ -17,13 +17,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use erstwhile_schemas::Time;
-use rocksdb::WriteBatch;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use self::backdating::Backdating;
 use self::rebuild::Rebuild;
 use self::survey::Survey;
-use super::database::Database;
 use super::folder::{Folder, create_private};
 use super::keys::Key;
 use super::witness::{Synced, Witness};
@@ -86,7 +84,7 @@ impl Repair {
         _ = fs::remove_dir_all(&scratch.0);
         let (old, is_prefix) = salvage::open(&folder.database(), &scratch.0.join("old"), synced)?;
         let old_batches = old.batches();
-        let mut survey = Survey::of(&old, is_prefix)?;
+        let survey = Survey::of(&old, is_prefix)?;
 
         let latest = survey.head.time.max(survey.settled);
         let now = if backdates { time.wall().min(latest) } else { latest };
@@ -94,26 +92,27 @@ impl Repair {
         if damage.is_none() && backdated_from.is_none() {
             return Ok(None);
         }
-        let (times, settled) = (Backdating::new(latest, now), survey.settled.min(now));
-        let mut rebuild = Rebuild { old: &old, survey: &mut survey, times, settled };
-        let new_folder = Folder::open(&scratch.0.join("new"))?;
-        let new = Database::open(&new_folder.database(), CACHE_BYTES)?;
-        rebuild.catalog(&new)?;
-        if backdated_from.is_some() {
-            let mut batch = WriteBatch::default();
-            new.delete(&mut batch, Key::Doubt);
-            new.write(batch)?;
-        }
-        let mut store = Store::load(new, new_folder, 0, time)?;
-        let has_staged = rebuild.records(&store)?;
-        ensure!(
-            rebuild.times.has_kept_order(),
-            "its clock has been ahead for longer than it is ahead by, so its times cannot be moved \
-             back among the earlier ones. Start the broker: commit times meet the wall clock by \
-             themselves, soon after {latest}"
-        );
+        let mut times = Backdating::new(latest, now);
+        let (mut store, has_staged, mut losses) = loop {
+            let (settled, losses) = (survey.settled.min(now), survey.losses.clone());
+            let mut rebuild = Rebuild { old: &old, survey: &survey, times, settled, losses };
+            let (store, has_staged) = rebuild.run(&scratch.0.join("new"), time.clone())?;
+            times = rebuild.times;
+            if times.has_kept_order() {
+                break (store, has_staged, rebuild.losses);
+            }
+            // Only now are all the times known.
+            while !times.has_kept_order() {
+                ensure!(
+                    times.take_out_a_leap(),
+                    "its clock has been ahead for longer than it is ahead by, so its times cannot \
+                     be moved back among the earlier ones. Start the broker: commit times meet the \
+                     wall clock by themselves, soon after {latest}"
+                );
+            }
+        };
 
-        let (position, mut losses) = (survey.head.position, survey.losses);
+        let position = survey.head.position;
         let lost_tail = damage.as_ref().and_then(|_| lost_tail(synced, old_batches, position));
         let divergence = match (survey.unsure.is_empty(), &lost_tail) {
             (false, _) => Divergence::Anywhere,
@@ -159,10 +158,10 @@ impl Repair {
 fn lost_tail(synced: Option<Synced>, batches: u64, position: u64) -> Option<String> {
     let rest = "with whatever was done to subscriptions and sources meanwhile";
     match synced {
-        Some(synced) if synced.batches <= batches => None,
         Some(Synced { position: last, .. }) if last > position => {
             Some(format!("the changes from position {} to {last}, {rest}", position + 1))
         }
+        Some(synced) if synced.batches <= batches => None,
         _ => Some(format!("any changes after position {position}, {rest}")),
     }
 }

@@ -3,15 +3,20 @@
 //! The log and the rows go through a [`Batch`], which makes the images' ledger and the expiry index
 //! anew. All else is copied record by record.
 
+use std::path::Path;
+use std::sync::Arc;
+
 use erstwhile_schemas::Time;
 use rocksdb::WriteBatch;
 
 use super::backdating::Backdating;
 use super::salvage;
 use super::survey::Survey;
+use crate::clock::TimeSource;
 use crate::store::codec::{Decoder, from_json, to_json};
 use crate::store::database::{Database, Family};
 use crate::store::epochs::Fork;
+use crate::store::folder::Folder;
 use crate::store::history::Redate;
 use crate::store::keys::Key;
 use crate::store::{
@@ -23,20 +28,32 @@ const BATCH_BYTES: usize = 4 << 20;
 
 pub struct Rebuild<'a> {
     pub old: &'a Database,
-    pub survey: &'a mut Survey,
+    pub survey: &'a Survey,
     pub times: Backdating,
     /// The new store's settled time.
     pub settled: Time,
+    pub losses: Vec<String>,
 }
 
 impl Rebuild<'_> {
+    /// Makes the store at `path`, and tells whether its sources have kept what they had staged.
+    pub fn run(&mut self, path: &Path, time: Arc<dyn TimeSource>) -> anyhow::Result<(Store, bool)> {
+        _ = std::fs::remove_dir_all(path);
+        let folder = Folder::open(path)?;
+        let db = Database::open(&folder.database(), super::CACHE_BYTES)?;
+        self.catalog(&db)?;
+        let store = Store::load(db, folder, 0, time)?;
+        let has_staged = self.records(&store)?;
+        Ok((store, has_staged))
+    }
+
     /// The new store's head, but for its offset.
-    pub fn head(&self) -> Mark {
+    fn head(&self) -> Mark {
         Mark { time: self.times.bound(self.survey.head.time), ..self.survey.head }
     }
 
     /// Copies all that a store needs to open.
-    pub fn catalog(&mut self, new: &Database) -> Result<()> {
+    fn catalog(&mut self, new: &Database) -> Result<()> {
         self.copy(new, Family::Catalog, |this, key, value| {
             let is = |kind: Key<'_>| key.first() == Some(&kind.tag());
             let value = if is(Key::Table(0)) {
@@ -47,6 +64,8 @@ impl Rebuild<'_> {
                 to_json(&forks)?
             } else if is(Key::Freed(Series::default())) {
                 to_json(&this.times.bound(Time::from_unix_micros(from_json(value)?)).unix_micros())?
+            } else if is(Key::Doubt) && this.head().time != this.survey.head.time {
+                return Ok(None);
             } else if is(Key::ImageLedger(0, Time::default())) || is(Key::RowSizes(0)) {
                 return Ok(None);
             } else {
@@ -66,7 +85,7 @@ impl Rebuild<'_> {
         }
         if self.survey.unsure.contains(&table.id) && table.tracking.is_some() {
             table.give_up_history(self.head().time);
-            self.survey.losses.push(format!("the history of {} until now", table.name()));
+            self.losses.push(format!("the history of {} until now", table.name()));
         }
         table
     }
@@ -76,7 +95,7 @@ impl Rebuild<'_> {
     }
 
     /// Copies all the rest, and gives whether sources have kept what they had staged.
-    pub fn records(&mut self, new: &Store) -> Result<bool> {
+    fn records(&mut self, new: &Store) -> Result<bool> {
         let end = self.log(new)?;
         let head = Mark { offset: end.offset, ..self.head() };
         self.rows(new, head)?;
@@ -92,7 +111,7 @@ impl Rebuild<'_> {
         })?;
         if !has_replies {
             let loss = "some idempotency keys, so a write that is repeated may be applied again";
-            self.survey.losses.push(loss.to_owned());
+            self.losses.push(loss.to_owned());
         }
         self.copy(&new.db, Family::Staging, |_, key, value| {
             Ok(Some((key.to_vec(), value.to_vec())))
@@ -146,7 +165,7 @@ impl Rebuild<'_> {
             Ok(())
         })?;
         if lost_images > 0 {
-            self.survey.losses.push(format!("the before-images of {lost_images} events"));
+            self.losses.push(format!("the before-images of {lost_images} events"));
         }
         Ok(end)
     }
@@ -221,7 +240,7 @@ impl Rebuild<'_> {
             Ok(())
         })?;
         if strays > 0 {
-            self.survey.losses.push(format!("{strays} rows whose table or columns are lost"));
+            self.losses.push(format!("{strays} rows whose table or columns are lost"));
         }
         batch.write().map(drop)
     }

@@ -37,13 +37,29 @@ pub fn open(path: &Path, copy: &Path, synced: Option<Synced>) -> anyhow::Result<
             return Ok((db, flushed.is_some() || has_file(path, "log")));
         }
     }
+    if !has_file(path, "sst") {
+        // Nothing has been flushed, so the logs are all that any new database lacks.
+        _ = fs::remove_dir_all(copy);
+        drop(Database::open(copy, CACHE_BYTES)?);
+        logs(copy)?.iter().try_for_each(|name| fs::remove_file(copy.join(name)))?;
+        logs(path)?.iter().try_for_each(|name| fs::hard_link(path.join(name), copy.join(name)))?;
+        return Ok((Database::open_to_salvage(copy, CACHE_BYTES)?, true));
+    }
     link()?;
     rocksdb::DB::repair(&options::plain()?, copy)?;
     Ok((Database::open_to_salvage(copy, CACHE_BYTES)?, false))
 }
 
+fn names(path: &Path) -> std::io::Result<impl Iterator<Item = String>> {
+    Ok(fs::read_dir(path)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok()))
+}
+
+fn logs(path: &Path) -> std::io::Result<Vec<String>> {
+    Ok(names(path)?.filter(|name| name.ends_with(".log")).collect())
+}
+
 fn name_newest_manifest(path: &Path) -> std::io::Result<()> {
-    let names = fs::read_dir(path)?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+    let names = names(path)?;
     let newest =
         names.filter(|name| name.starts_with("MANIFEST-")).max_by_key(|it| (it.len(), it.clone()));
     // It is a link to the damaged folder's.

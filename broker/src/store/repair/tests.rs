@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 
 use erstwhile_schemas::{ErrorCode, Span, SubscriptionSettings};
+use rocksdb::WriteBatch;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -254,6 +255,19 @@ fn a_repair_of_a_cut_log_names_the_lost_positions_and_stops_the_readers() {
 }
 
 #[test]
+fn a_store_that_has_never_flushed_is_repaired_whole_without_its_manifest() {
+    let test = TestBroker::new();
+    test.sql("CREATE TABLE t (id LONG, v STRING, PRIMARY KEY (id)) WITH SYSTEM VERSIONING");
+    (0..30).for_each(|id| put(&test, id..id + 2));
+    let copy = copy_of(&test);
+    let manifests =
+        files(copy.path()).into_keys().filter(|it| it.to_str().unwrap().contains("MANIFEST"));
+    manifests.for_each(|name| spoil(&copy.path().join(name), "delete"));
+    assert_eq!(repair(copy.path(), false, FakeClocks::new()), (vec![], Divergence::None));
+    assert!(contents(&serve(copy.path())) == contents(&test));
+}
+
+#[test]
 fn a_flipped_bit_costs_only_the_rows_of_its_block() {
     let test = filled();
     test.store().compact_everything();
@@ -287,9 +301,11 @@ fn a_repair_moves_the_times_of_a_wrong_clock_back_and_keeps_all_else() {
     test.sql("INSERT INTO brief VALUES (1, 1)");
     let (right, kept_expiry) = (test.store().head().time, test.row("brief", 1).unwrap().expires_at);
     test.clocks.pass(60);
-    test.clocks.step_wall(YEAR);
+    test.clocks.step_wall(7200);
     let test = test.restart();
     test.sql("UPDATE t SET v = 'late' WHERE id = 1");
+    test.clocks.step_wall(YEAR - 7200);
+    let test = test.restart();
     test.sql("DELETE FROM t WHERE id = 2");
     test.sql("UPSERT INTO brief VALUES (1, 2), (2, 2)");
     test.clocks.pass(7);
