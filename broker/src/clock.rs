@@ -7,6 +7,9 @@
 //!   back if the wall clock does. It is never before the trusted time.
 //! - **Commit times** follow the present, and never go back. Once something has been committed by a
 //!   wall clock that was ahead, they advance slowly until the present has caught up.
+//!
+//! So whatever deletes asks [`Clock::trusted`], and whatever hides asks [`Clock::present`]. Whatever
+//! promises that no earlier commit will come, as a watermark does, asks [`Clock::firm`].
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -91,7 +94,7 @@ impl Clock {
     pub fn new(source: Arc<dyn TimeSource>, trusted: Time, committed: Time, doubt: Doubt) -> Self {
         let (wall, latest) = (source.wall(), trusted.max(committed));
         if wall < latest {
-            tracing::warn!(%wall, store = %latest, "the wall clock is behind the store's, so commits go on from the store's time; if the wall clock is right and the difference is large, stop the broker and run `erstwhile repair --clock`");
+            tracing::warn!(%wall, store = %latest, "the wall clock is behind the store's, so commits go on from the store's time; set it right before any write; or, if it is right and the difference is large, stop the broker and run `erstwhile repair --clock`");
         }
         // A new store has nothing to lose.
         let trusted = if latest == Time::default() { wall } else { trusted };
@@ -176,6 +179,13 @@ impl Clock {
     /// How far the wall clock is ahead of commit times; negative if it is behind.
     pub fn wall_offset_seconds(&self) -> f64 {
         seconds_between(self.now(), self.source.wall())
+    }
+
+    /// How long it is until the trusted time reaches `time`, if the wall clock is right.
+    pub fn seconds_until_trusted(&self, time: Time) -> f64 {
+        let (trial, time) = (self.doubt().and_then(|doubt| doubt.trial), time.unix_micros());
+        let by_trial = trial.map_or(i64::MAX, |trial| trial.left_micros.max(time - trial.micros));
+        by_trial.min(time - self.trusted().unix_micros()).max(0) as f64 / 1e6
     }
 
     /// How much longer the broker must run before it trusts the wall clock.
@@ -329,6 +339,8 @@ mod tests {
             (clock.present(), clock.trusted()),
             (source.wall(), stopped_at + seconds(86_399))
         );
+        assert_eq!(clock.seconds_until_trusted(stopped_at + seconds(2 * 86_400)), 1.0);
+        assert_eq!(clock.seconds_until_trusted(source.wall() + seconds(60)), 60.0);
         source.pass(1);
         assert_eq!((clock.trusted(), clock.doubt()), (source.wall(), None));
     }

@@ -397,3 +397,17 @@ tests:
             exp_annotations:
               summary: The wall clock is 2h 0m 0s from the broker's commit times
               runbook: docs/monitoring.md#the-clock-is-wrong
+
+  - name: a trial of the clock fires while it lasts
+    interval: 1m
+    input_series:
+      - {series: 'erstwhile_clock_trial_seconds', values: 120 60 0}
+    alert_rule_test:
+      - alertname: ErstwhileClockOnTrial
+        eval_time: 0m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: The wall clock has jumped, and is believed in 2m 0s
+              runbook: docs/monitoring.md#the-clock-is-wrong
+      - {alertname: ErstwhileClockOnTrial, eval_time: 2m, exp_alerts: []}

@@ -153,3 +153,10 @@ groups:
         annotations:
           summary: The wall clock is {{ $value | humanizeDuration }} from the broker's commit times
           runbook: docs/monitoring.md#the-clock-is-wrong
+
+      - alert: ErstwhileClockOnTrial
+        expr: erstwhile_clock_trial_seconds > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The wall clock has jumped, and is believed in {{ $value | humanizeDuration }}
+          runbook: docs/monitoring.md#the-clock-is-wrong

@@ -108,7 +108,11 @@ impl Broker {
                 )));
             }
             tokio::time::sleep(Duration::from_secs_f64(ahead_seconds.max(0.0))).await;
-            self.writer.pass_time_to(time.min(self.store.clock.now())).await?;
+            self.writer.pass_time().await?;
+            // The head stays behind a clock that is on trial.
+            if time <= now {
+                break;
+            }
         }
         Ok(())
     }

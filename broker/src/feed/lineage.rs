@@ -35,7 +35,7 @@ impl Place {
                 fork.position
             ),
             None if Epochs::are_related(epoch, store.id()) => {
-                "is from a history that another restore of this store began".to_owned()
+                "is from a history that another restore or copy of this store began".to_owned()
             }
             None => "is from another store".to_owned(),
         })

@@ -76,11 +76,17 @@ impl Database {
             // No write of ours moves a source's time on.
             is_fresh || history.table.time_source().is_some()
         };
+        if let Some(history) = self.store.history(table)?.filter(will_do) {
+            return Ok(history);
+        }
         loop {
-            match self.store.history(table)?.filter(will_do) {
-                Some(history) => return Ok(history),
-                None => self.writer.pass_time_to(wanted.max(now)).await?,
+            self.writer.pass_time().await?;
+            let Some(mut history) = self.store.history(table)? else { continue };
+            // The head stays behind a clock that is on trial, so that a read leaves no wrong time.
+            if history.table.time_source().is_none() {
+                history.complete_through = history.complete_through.max(wanted);
             }
+            return Ok(history);
         }
     }
 }

@@ -101,8 +101,15 @@ impl Store {
     pub(super) fn fork_if_copied(&mut self) -> anyhow::Result<()> {
         let (was, home) = (self.db.home(), self.folder.home()?);
         if was != 0 && was != home {
+            // The original may still be using their slots.
+            for mut source in self.sources()? {
+                source.inherited = true;
+                self.save_source(&source)?;
+            }
             self.fork(self.head(), random()?)?;
-            tracing::info!("the data folder has been copied or moved, so it begins a new epoch");
+            tracing::info!(
+                "the data folder has been copied, moved or given another owner, so it begins a new epoch"
+            );
         }
         if was != home {
             self.db.move_to(home)?;

@@ -30,11 +30,13 @@ pub(super) fn start_clock(
     source: Arc<dyn TimeSource>,
 ) -> Result<(Clock, AtomicBool)> {
     let recorded: Option<Doubt> = db.get_json(Key::Doubt)?;
-    let settled = settled(db, head)?;
+    // A store that has never committed anything has no time to keep.
+    let (stored, is_blank) = (settled(db, head)?, head == Mark::default());
+    let settled = if is_blank { Time::default() } else { stored };
     db.settled_time.raise(settled.unix_micros().cast_unsigned());
     let clock = Clock::new(source, settled, head.time, recorded.unwrap_or_default());
     let doubt = clock.doubt();
-    if doubt != recorded {
+    if doubt != recorded || settled != stored {
         record(db, &clock, doubt)?;
     }
     Ok((clock, doubt.is_some().into()))

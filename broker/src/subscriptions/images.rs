@@ -4,7 +4,6 @@ use erstwhile_schemas::{ImageMode, LostImage, Span};
 
 use super::{Plan, Subscription};
 use crate::Result;
-use crate::clock::seconds_between;
 use crate::feed::{Selection, find_unread_images};
 use crate::store::UnreadImages;
 
@@ -72,7 +71,7 @@ impl Subscription {
             let tables = catalog.every_table().filter(|table| selection.includes(table));
             expiries.extend(tables.filter_map(|it| store.next_image_expiry(it.id, known_through)));
         }
-        let until = |expiry| seconds_between(store.clock.trusted(), expiry).max(0.0);
+        let until = |expiry| store.clock.seconds_until_trusted(expiry);
         Ok(ImageStatus { lost: None, headroom_seconds: expiries.into_iter().min().map(until) })
     }
 }

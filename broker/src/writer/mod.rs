@@ -34,7 +34,7 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use erstwhile_engine::{Ddl, Limits, Plan};
-use erstwhile_schemas::{Commit, Time};
+use erstwhile_schemas::Commit;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{sleep, timeout};
@@ -229,19 +229,11 @@ impl Writer {
         Ok(is_needed)
     }
 
-    /// Moves the head's time up to the present, so that an idle feed has a fresh watermark.
+    /// Moves the head's time up to the firm time, so that an idle feed has a fresh watermark. Every
+    /// commit that was dated before the call is then in the log.
     pub async fn pass_time(&self) -> Result<()> {
         self.submit(Work::Rows(Vec::new()), Caller::default()).await?;
         Ok(())
-    }
-
-    /// Moves it at least to `time`, which the clock has reached, even if that is on trial.
-    pub async fn pass_time_to(&self, time: Time) -> Result<()> {
-        self.stage(0, true, move |group, _| {
-            group.batch.pass_time(time.max(group.store.clock.firm()));
-            Ok(())
-        })
-        .await
     }
 
     /// Finishes what is queued, and ends the thread. It blocks.

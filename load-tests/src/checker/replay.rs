@@ -115,6 +115,10 @@ fn check_request(
         } else if old.is_some() {
             staged.insert(key, None);
             expected.push(Change::Delete(key));
+        } else if held.is_some() && events.get(expected.len()).is_some_and(|e| e.key == key) {
+            // The row has expired. A clock on trial only hides it, so there a delete removes it.
+            staged.insert(key, None);
+            expected.push(Change::Expiry(key));
         }
     }
     if check_whole(&expected, events, findings)

@@ -52,7 +52,7 @@ fn raw(json: &[u8]) -> Result<&RawValue> {
 }
 
 /// A replica that stands at a fork was promised that nothing more would be committed by `at`. The
-/// restored store keeps that promise only if its clock was not behind.
+/// restored store keeps that promise only if its clock was not behind. Only a history rests on it.
 fn check_clock(store: &Store, position: u64, at: Time) -> Result<()> {
     if store.epochs().at(position) == store.epochs().at(position + 1) {
         return Ok(());
@@ -63,7 +63,7 @@ fn check_clock(store: &Store, position: u64, at: Time) -> Result<()> {
     };
     is_kept.then_some(()).ok_or_else(|| {
         Problem::conflict(format!(
-            "the store was restored from a backup, with a clock that had yet to reach {at}, when \
+            "the store was restored or repaired, with a clock that had yet to reach {at}, when \
              the cursor was given"
         ))
     })
@@ -104,7 +104,9 @@ impl Replication {
                  so the store has been restored from a backup"
             )));
         }
-        check_clock(store, position, at)?;
+        if wanted.iter().any(|(_, has_history)| *has_history) {
+            check_clock(store, position, at)?;
+        }
         Ok(Self { copy: None, log: Log::new(store, wanted, position)? })
     }
 

@@ -47,6 +47,8 @@ fn a_start_with_the_clock_wrong_and_no_write_leaves_no_trace() {
         if error > 0 {
             assert_eq!((rows(&test, ""), test.row("t", 1)), (json!([]), None));
             assert_eq!(test.events()[1]["before_state"], "expired");
+            let as_of = format!("FOR SYSTEM_TIME AS OF '{}'", test.clocks.wall());
+            assert_eq!(rows(&test, &as_of), json!([{"v": 2}]));
             assert_eq!(rows(&test, "FOR SYSTEM_TIME ALL"), json!([{"v": 2}]));
         }
         // Neither a refusal nor a statement that changes nothing is a write.
@@ -57,11 +59,20 @@ fn a_start_with_the_clock_wrong_and_no_write_leaves_no_trace() {
 
         let test = restart_after(test, -error);
         assert_has_everything(&test);
+        test.clocks.pass(1);
         assert_eq!(
             (test.store().clock.now(), test.store().clock.doubt()),
             (test.clocks.wall(), None)
         );
     }
+}
+
+#[test]
+fn a_first_start_with_the_clock_wrong_and_no_write_leaves_no_trace() {
+    let test = restart_after(TestBroker::new(), YEAR);
+    test.store().close().unwrap();
+    let test = restart_after(test, -YEAR).restart();
+    assert_eq!(test.store().clock.now(), test.clocks.wall());
 }
 
 #[test]
