@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
 
 use anyhow::{Context, Result, ensure};
 use erstwhile_load_tests::{Scratch, wait_until};
@@ -22,6 +23,7 @@ const FOOTER_BYTES: usize = 53;
 
 const REFUSED: &str = "refused";
 const REPORTED: &str = "reported once started";
+const STOPPED: &str = "stopped once started";
 const HARMLESS: &str = "nothing acknowledged was hit";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +101,17 @@ pub async fn inject(rig: &mut Rig, rng: &mut Rng, part: Part) -> Result<Option<&
         }
         // A client that is told of the damage would stop, as it should.
         rig.to_broker.refuse();
-        if is_refused(rig).await? { Ok(REFUSED) } else { see_damage_reported(rig, file).await }
+        let earlier = rig.broker.logs().len();
+        if is_refused(rig).await? {
+            return Ok(REFUSED);
+        }
+        let outcome = see_damage_found(rig, file, earlier).await?;
+        if outcome != HARMLESS {
+            rig.broker.kill();
+            // A table that was all dead may have been removed since, and the damage with it.
+            ensure!(is_refused(rig).await? || !file.exists(), "it started again, still damaged");
+        }
+        Ok(outcome)
     };
     let what = || format!("{} of {} bytes was {harm:?}", file.display(), sound.len());
     let outcome = outcome.await.with_context(what)?;
@@ -108,7 +120,7 @@ pub async fn inject(rig: &mut Rig, rng: &mut Rng, part: Part) -> Result<Option<&
         rig.broker.restart().await.context("the file was put back").with_context(what)?;
     }
     rig.to_broker.release();
-    if outcome == REPORTED {
+    if part == Part::Sst {
         for name in SUBSCRIPTIONS {
             if rig.api.subscription(name).await?["error"]["code"] == "store_damaged" {
                 rig.api.act(name, "resume").await?;
@@ -137,26 +149,36 @@ async fn is_refused(rig: &mut Rig) -> Result<bool> {
     let database = rig.broker.data_dir().join("db");
     let (before, earlier) = (fingerprint(&database)?, rig.broker.logs().len());
     let Err(status) = rig.broker.try_restart().await? else { return Ok(false) };
-    ensure!(status.code().is_some_and(|code| code != 0), "the broker ended with {status}");
-    let names_remedy = rig.broker.logs().get(earlier..).is_some_and(|log| log.contains(REMEDY));
-    ensure!(names_remedy, "the broker refused to start without naming `{REMEDY}`");
+    check_exit(rig, status, earlier)?;
     let after = fingerprint(&database)?;
     ensure!(before == after, "a refused start changed db/ from {before:?} to {after:?}");
     Ok(true)
 }
 
+/// `earlier` is how long its log was before this start.
+fn check_exit(rig: &Rig, status: ExitStatus, earlier: usize) -> Result<()> {
+    ensure!(status.code().is_some_and(|code| code != 0), "the broker ended with {status}");
+    let names_remedy = rig.broker.logs().get(earlier..).is_some_and(|log| log.contains(REMEDY));
+    ensure!(names_remedy, "the broker exited without naming `{REMEDY}`");
+    Ok(())
+}
+
 /// A table that the broker started with is either found to be damaged, or was dead and is removed.
-async fn see_damage_reported(rig: &mut Rig, file: &Path) -> Result<&'static str> {
+/// If it is a compaction that finds it, RocksDB takes no more writes, and the broker exits.
+async fn see_damage_found(rig: &mut Rig, file: &Path, earlier: usize) -> Result<&'static str> {
     let (http, health) = (rig.broker.http()?, format!("{}/healthz", rig.broker.url()));
     wait_until("health and the metric show the damage", async || {
+        if let Some(status) = rig.broker.process().ok()?.exit_status() {
+            return Some(check_exit(rig, status, earlier).map(|()| STOPPED));
+        }
         let is_unhealthy = http.get(&health).send().await.ok()?.status() == 503;
         let damaged = rig.broker.metric("erstwhile_store_damaged", &[]).await.ok()?;
         if is_unhealthy && damaged == Some(1.0) {
-            return Some(REPORTED);
+            return Some(Ok(REPORTED));
         }
-        (!file.exists()).then_some(HARMLESS)
+        (!file.exists()).then_some(Ok(HARMLESS))
     })
-    .await
+    .await?
 }
 
 /// A hash of each file, if the folder is there.
