@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
+use futures::{StreamExt, TryStreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use reqwest::RequestBuilder;
 use serde_json::{Value as Json, json};
@@ -16,6 +17,7 @@ use crate::checker::{Answer, Feed, Past, Question, Version};
 const COLUMNS: &str = "id, v, pad, row_start, row_end, row_id";
 /// For each table. `ALL` covers every commit, so these need only show that `AS OF` agrees with it.
 const SAMPLED_COMMITS: usize = 20;
+const QUESTIONS_AT_ONCE: usize = 8;
 const MICROSECOND: SignedDuration = SignedDuration::from_micros(1);
 
 /// Asks about moments that have only just gone by, or are about to, until the writers stop.
@@ -66,11 +68,16 @@ pub async fn read(api: &Api, past: &mut Past, feed: &Feed, rng: &mut Rng) -> Res
         let question = Question { time, ids_below: KEYS };
         past.answers.push(Answer { question, during: None, at_end: Vec::new() });
     }
-    for Answer { question, at_end, .. } in &mut past.answers {
+    let repeat = async |Answer { question, at_end, .. }: &mut Answer| {
         let reply = insist(|| as_of(api, table, *question)).await;
         *at_end = versions(reply.with_context(|| format!("as of {}", question.time))?)?;
-    }
-    Ok(())
+        Ok(())
+    };
+    stream::iter(&mut past.answers)
+        .map(&repeat)
+        .buffer_unordered(QUESTIONS_AT_ONCE)
+        .try_collect()
+        .await
 }
 
 fn as_of(api: &Api, table: &str, Question { time, ids_below }: Question) -> RequestBuilder {

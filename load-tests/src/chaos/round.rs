@@ -100,7 +100,10 @@ impl Round {
                 "chaos: round {round}, {number}/{count}: {title} ({elapsed:.1?}, to position {position})"
             );
         }
-        rig.drain(&mut rng).await.map(drop).context("the feeds did not drain")
+        let started = Instant::now();
+        rig.drain(&mut rng).await.context("the feeds did not drain")?;
+        eprintln!("chaos: round {round} has drained ({:.1?})", started.elapsed());
+        Ok(())
     }
 
     fn keep_logs(&self, rig: &Rig, anomalies: &[Anomaly]) -> Result<PathBuf> {

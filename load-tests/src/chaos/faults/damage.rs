@@ -12,6 +12,7 @@ use std::process::ExitStatus;
 use anyhow::{Context, Result, ensure};
 use erstwhile_load_tests::{Scratch, wait_until};
 use fastrand::Rng;
+use rocksdb::{DB, Options};
 
 use super::kills::stop_either_way;
 use crate::chaos::rig::{Rig, SUBSCRIPTIONS};
@@ -82,13 +83,17 @@ impl Harm {
 }
 
 pub async fn inject(rig: &mut Rig, rng: &mut Rng, part: Part) -> Result<Option<&'static str>> {
-    if part.files(&rig.broker.data_dir())?.is_empty() {
-        // A new store has no table until a start has flushed its log.
+    if part == Part::Sst {
+        // A store may have no whole table until a start has flushed its log.
         rig.broker.restart().await?;
-        rig.settle().await?;
+        rig.workload.progress(20).await?;
     }
     stop_either_way(rig, rng).await?;
-    let files = part.files(&rig.broker.data_dir())?;
+    let mut files = part.files(&rig.broker.data_dir())?;
+    if part == Part::Sst {
+        let live = live_tables(&rig.broker.data_dir().join("db"))?;
+        files.retain(|file| live.contains(file));
+    }
     let file = rng.choice(&files).with_context(|| format!("the folder has no {part:?} file"))?;
     let sound = fs::read(file)?;
     let footer = if part == Part::Sst { FOOTER_BYTES } else { 0 };
@@ -105,6 +110,7 @@ pub async fn inject(rig: &mut Rig, rng: &mut Rng, part: Part) -> Result<Option<&
         if is_refused(rig).await? {
             return Ok(REFUSED);
         }
+        ensure!(matches!(harm, Harm::Flipped { .. }), "the broker started without all of a table");
         let outcome = see_damage_found(rig, file, earlier).await?;
         if outcome != HARMLESS {
             rig.broker.kill();
@@ -179,6 +185,14 @@ async fn see_damage_found(rig: &mut Rig, file: &Path, earlier: usize) -> Result<
         (!file.exists()).then_some(Ok(HARMLESS))
     })
     .await?
+}
+
+/// The tables that the manifest names. A kill may leave others, which nobody needs.
+fn live_tables(database: &Path) -> Result<Vec<PathBuf>> {
+    let options = Options::default();
+    let families = DB::list_cf(&options, database)?;
+    let files = DB::open_cf_for_read_only(&options, database, families, false)?.live_files()?;
+    Ok(files.iter().map(|file| database.join(file.name.trim_start_matches('/'))).collect())
 }
 
 /// A hash of each file, if the folder is there.
