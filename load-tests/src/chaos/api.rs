@@ -147,7 +147,9 @@ pub async fn insist(request: impl Fn() -> RequestBuilder) -> Result<Json> {
     while tokio::time::Instant::now() < deadline {
         match send(request()).await {
             Reply::Done(json) => return Ok(json),
-            Reply::Refused { code, detail } if !is_passing(&code) => bail!("{code}: {detail}"),
+            Reply::Refused { code, detail } if !is_passing(&code) && code != "storage_full" => {
+                bail!("{code}: {detail}")
+            }
             _ => tokio::time::sleep(std::time::Duration::from_millis(20)).await,
         }
     }

@@ -12,6 +12,8 @@ use crate::chaos::rig::{Config, EXACTLY_ONCE, FLOOR_BYTES, Rig};
 use crate::chaos::workload::every_key;
 
 const ROOM_BYTES: u64 = 96 << 20;
+/// Enough for the broker to admit a write of filler, and too little to flush several.
+const SCRAP_BYTES: u64 = 1_280 << 10;
 
 /// A tmpfs.
 struct SmallDisk(Mount);
@@ -39,13 +41,15 @@ impl SmallDisk {
         rig.broker.restart().await
     }
 
-    /// Grows the ballast until only this much is free.
+    /// Grows or shrinks the ballast until this much is free.
     fn fill(&self, free_bytes: u64) -> Result<()> {
         let disk = rustix::fs::statvfs(&self.0.path)?;
-        let bytes = (disk.f_bavail * disk.f_frsize).saturating_sub(free_bytes);
+        let free_now = disk.f_bavail * disk.f_frsize;
         let mut ballast =
             File::options().create(true).append(true).open(self.0.path.join("ballast"))?;
-        match io::copy(&mut io::repeat(0).take(bytes), &mut ballast) {
+        let lacking = free_bytes.saturating_sub(free_now);
+        ballast.set_len(ballast.metadata()?.len().saturating_sub(lacking))?;
+        match io::copy(&mut io::repeat(0).take(free_now.saturating_sub(free_bytes)), &mut ballast) {
             Err(error) if error.kind() != ErrorKind::StorageFull => Err(error.into()),
             _ => Ok(()),
         }
@@ -100,10 +104,10 @@ async fn see_refusals(rig: &Rig, fill: impl Fn() -> Result<()>) -> Result<()> {
 pub async fn fill_to_zero(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
     let disk = SmallDisk::under(rig, 0).await?;
     let earlier = rig.broker.logs().len();
-    // The write-ahead log has space set aside, which small writes would be slow to use up.
+    // The broker refuses a write that does not fit, so it is a flush that must meet the end.
     let (workload, mut rng) = (rig.workload.clone(), rng.fork());
     let (enough, wanted) = tokio::sync::watch::channel(());
-    disk.fill(0)?;
+    disk.fill(SCRAP_BYTES)?;
     let filling = tokio::spawn(async move {
         while wanted.has_changed().is_ok() {
             workload.write_filler(&mut rng).await?;
@@ -111,11 +115,12 @@ pub async fn fill_to_zero(rig: &mut Rig, rng: &mut Rng) -> Result<()> {
         anyhow::Ok(())
     });
     let process = rig.broker.process()?;
-    let status = wait_until("the broker stops for lack of space", async || match disk.fill(0) {
-        Ok(()) => process.exit_status().map(Ok),
-        Err(error) => Some(Err(error)),
-    })
-    .await??;
+    let status =
+        wait_until("the broker stops for lack of space", async || match disk.fill(SCRAP_BYTES) {
+            Ok(()) => process.exit_status().map(Ok),
+            Err(error) => Some(Err(error)),
+        })
+        .await??;
     drop(enough);
     ensure!(status.code().is_some_and(|code| code != 0), "the broker ended with {status}");
     if !rig.broker.logs().get(earlier..).is_some_and(|log| log.contains("No space left")) {
