@@ -35,8 +35,11 @@ pub(super) fn check(history: &History, log: &Log, findings: &mut Findings) {
     let mut last_time = history.inherited.last().map(|event| event.committed_at);
     for transaction in events.chunk_by(|a, b| a.tx.id == b.tx.id) {
         let [first, ..] = transaction else { continue };
-        let (first, changes) =
-            (&Event { request: request_of(transaction), ..*first }, transaction.len() as u64);
+        let request = match request_of(transaction) {
+            JANITOR => deleter_of(history, transaction, &model, &applied).unwrap_or(JANITOR),
+            request => request,
+        };
+        let (first, changes) = (&Event { request, ..*first }, transaction.len() as u64);
         let commit = Commit { position: first.position + changes - 1, changes };
         if first.request != JANITOR
             && let Some(Commit { position, .. }) = applied.insert(first.request, commit)
@@ -68,6 +71,28 @@ fn request_of(events: &[Event]) -> u64 {
     events.iter().map(|event| event.request).find(|request| *request != JANITOR).unwrap_or(JANITOR)
 }
 
+/// Under a clock that is ahead, a delete of hidden rows leaves events that look like the janitor's.
+/// This finds the request that accounts for them, if there is one.
+fn deleter_of(
+    history: &History,
+    events: &[Event],
+    model: &Model,
+    applied: &HashMap<u64, Commit>,
+) -> Option<u64> {
+    let last =
+        events.last().filter(|last| history.true_time(last.committed_at) < last.committed_at)?;
+    let commit = Commit { position: last.position, changes: events.len() as u64 };
+    let requests = || history.requests.iter().rev().filter(|(id, _)| !applied.contains_key(id));
+    let fits = |request: &Request| {
+        let mut findings = Findings::default();
+        check_request(history, request, events, model, &mut findings);
+        findings.anomalies.is_empty()
+    };
+    let acknowledged = requests().find(|(_, r)| r.outcome == Outcome::Acknowledged(commit));
+    let unknown = || requests().find(|(_, r)| r.outcome == Outcome::Unknown && fits(r));
+    acknowledged.or_else(unknown).map(|(id, _)| *id)
+}
+
 fn check_request(
     history: &History,
     request: &Request,
@@ -84,6 +109,7 @@ fn check_request(
         findings.add_at(Kind::Order, first, detail);
     }
     let (earliest, latest) = history.present(first.position, first.committed_at).into_inner();
+    let true_time = history.true_time(first.committed_at);
     let (mut staged, mut expected, mut mistimed) = (HashMap::new(), Vec::new(), None);
     for step in &request.steps {
         let key = step.key;
@@ -115,10 +141,14 @@ fn check_request(
         } else if old.is_some() {
             staged.insert(key, None);
             expected.push(Change::Delete(key));
-        } else if held.is_some() && events.get(expected.len()).is_some_and(|e| e.key == key) {
-            // The row has expired. A clock on trial only hides it, so there a delete removes it.
-            staged.insert(key, None);
-            expected.push(Change::Expiry(key));
+        } else if let Some(held) = held.filter(|_| true_time < latest) {
+            // A row that only a wrong clock hides must be removed, or it would come back.
+            let is_removed =
+                events.get(expected.len()).map(Change::of) == Some(Change::Expiry(key));
+            if is_removed || !held.has_expired(true_time) {
+                staged.insert(key, None);
+                expected.push(Change::Expiry(key));
+            }
         }
     }
     if check_whole(&expected, events, findings)
@@ -186,7 +216,7 @@ fn check_acknowledged(
             // Only deletes of rows that were missing or had expired at that position change nothing.
             let next = log.range(commit.position + 1..).next();
             let by = next.map_or(Timestamp::MAX, |(_, event)| event.committed_at);
-            let by = *history.present(commit.position, by).end();
+            let by = history.true_time(by);
             let is_gone =
                 |key| model.at(key, commit.position).is_none_or(|row| row.has_expired(by));
             let mut steps = request.steps.iter();

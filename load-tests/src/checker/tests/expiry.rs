@@ -104,6 +104,25 @@ fn row_that_is_still_hidden_after_a_right_start_is_caught() {
 }
 
 #[test]
+fn delete_that_passes_over_a_row_that_a_wrong_clock_hides_is_caught() {
+    let hide = |run: &mut Run| {
+        give_ttl(run, LASTING);
+        run.history.ended_at = Some(at(20));
+    };
+    for outcome in [acknowledged(11, 1), Outcome::Unknown] {
+        assert_caught(&[], |run| {
+            hide(run);
+            append(run, A_YEAR_ON, Some(delete(A)), &[EXPIRY]);
+            run.request(9).outcome = outcome;
+        });
+    }
+    assert_caught(&[Lost], |run| {
+        hide(run);
+        run.request(8).steps.push(delete(A));
+    });
+}
+
+#[test]
 fn read_of_an_expired_row_is_caught() {
     for (second, expected) in [(13, &[][..]), (14, &[RowExpiry])] {
         assert_caught(expected, |run| {
