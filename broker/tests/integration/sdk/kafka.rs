@@ -172,3 +172,46 @@ async fn whole_transactions_and_debezium_formats_are_refused() {
     let error = client.subscribe::<Bag>("sdk-debezium").group("g").await.unwrap_err();
     assert!(error.code() == Some(ErrorCode::Invalid) && error.to_string().contains("`debezium`"));
 }
+
+#[tokio::test]
+async fn a_group_is_stopped_by_deleted_records_only_if_it_had_not_read_them() {
+    use rdkafka::admin::{AdminClient, AdminOptions};
+    use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+
+    let name = "sdk-retention";
+    let (broker, client) = publishing(name, "bags", KafkaSettings::default().partitions(1)).await;
+    let servers = crate::support::shared_kafka().await.bootstrap_servers();
+    let admin: AdminClient<_> =
+        ClientConfig::new().set("bootstrap.servers", servers).create().unwrap();
+    let publish = async |id| {
+        let position = client.put_all("bags", [bag(id, "A")]).await.unwrap().position;
+        let is_published = async || broker.subscription(name).await["position"] == position;
+        crate::support::wait_until("it is published", async || is_published().await.then_some(()))
+            .await;
+    };
+    let delete_all = async || {
+        let mut all = TopicPartitionList::new();
+        all.add_partition_offset("erstwhile.sdk-retention.bags", 0, Offset::End).unwrap();
+        admin.delete_records(&all, &AdminOptions::new()).await.unwrap();
+    };
+    for wanted in [1, 2] {
+        publish(wanted).await;
+        let mut changes = join(&client, name).await;
+        let change = next_item(&mut changes).await.unwrap();
+        assert_eq!(id(&change), wanted);
+        change.ack();
+        changes.close().await.unwrap();
+        delete_all().await;
+    }
+
+    publish(3).await;
+    delete_all().await;
+    for _attempt in 0..2 {
+        let error = next_item(&mut join(&client, name).await).await.unwrap_err();
+        assert_eq!(error.code(), Some(ErrorCode::PositionExpired), "{error}");
+    }
+    publish(4).await;
+    let going_on = client.subscribe::<Bag>(name).group(name);
+    let mut changes = going_on.kafka_property("auto.offset.reset", "earliest").await.unwrap();
+    assert_eq!(id(&next_item(&mut changes).await.unwrap()), 4);
+}

@@ -6,6 +6,7 @@
 //!   thread of the consumer's own, never on the runtime.
 
 mod offsets;
+mod retention;
 mod settings;
 mod trouble;
 
@@ -22,11 +23,13 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use self::offsets::{Offsets, ignore_nothing_to_commit};
+use self::retention::Retention;
 pub(super) use self::settings::Options;
 use super::{Changes, Kind, Source, Worker};
 use crate::{Change, Client, Error, Result};
 
 const STORE_EVERY: Duration = Duration::from_millis(100);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// librdkafka takes its timeouts in milliseconds, as 32 bits.
 const LONGEST_CONNECT: Duration = Duration::from_hours(1);
 /// How soon a refused login is noticed. Each further wait is twice as long, for a slow cluster.
@@ -42,6 +45,7 @@ pub(super) async fn open<T: DeserializeOwned + Send + 'static>(
     options: Options,
     max_unacknowledged: usize,
 ) -> Result<Changes<T>> {
+    let retention = Retention::new(options.properties.iter().all(|it| it.0 != "auto.offset.reset"));
     let config = settings::config(subscription, options)?;
     let topics = settings::topics(subscription);
     let timeouts = client.transport.timeouts;
@@ -54,7 +58,7 @@ pub(super) async fn open<T: DeserializeOwned + Send + 'static>(
     // A report goes unheard if the caller has given up, and then `stop` is dropped too.
     let run = move || {
         let _runtime = runtime.enter();
-        match join(&config, &topics, Offsets::new(max_unacknowledged), connect_timeout) {
+        match join(&config, &topics, Offsets::new(max_unacknowledged, retention), connect_timeout) {
             Ok(member) => {
                 let _ = report_joined.send(Ok(member.clone()));
                 let _ = report.send(store_until_stopped(member, &stopped));
@@ -123,7 +127,15 @@ fn make_contact(
 
 /// Stores offsets until the stream is closed, then commits them and leaves the group.
 fn store_until_stopped(member: Member, stopped: &mpsc::Receiver<()>) -> Result<()> {
-    let store = || member.context().store(&*member);
+    let context = member.context();
+    let store = || {
+        context
+            .retention
+            .find_loss(&*member)?
+            .into_iter()
+            .for_each(|it| context.trouble.refuse(it));
+        context.store(&*member)
+    };
     while stopped.recv_timeout(STORE_EVERY) == Err(mpsc::RecvTimeoutError::Timeout) {
         if let Err(error) = store() {
             tracing::warn!(%error, "cannot store offsets");
@@ -137,7 +149,16 @@ fn store_until_stopped(member: Member, stopped: &mpsc::Receiver<()>) -> Result<(
 impl<T: DeserializeOwned + Send> Source<T> for Member {
     async fn next(&mut self) -> Result<Option<Change<T>>> {
         loop {
-            match self.recv().await {
+            // The consumer's thread may find a loss at any time.
+            self.context().trouble.check()?;
+            if self.context().retention.has_jumped() {
+                tokio::time::sleep(STORE_EVERY).await;
+                continue;
+            }
+            let Ok(received) = tokio::time::timeout(CHECK_EVERY, self.recv()).await else {
+                continue;
+            };
+            match received {
                 Ok(record) => {
                     if let Some(change) = accept(self.context(), &record)? {
                         return Ok(Some(change));

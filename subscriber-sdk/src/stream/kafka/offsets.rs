@@ -13,6 +13,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
+use super::retention::Retention;
 use super::trouble::Trouble;
 use crate::Result;
 use crate::stream::Receipt;
@@ -25,11 +26,17 @@ pub(super) struct Offsets {
     max_unacknowledged: usize,
     /// Here because a consumer has only one context.
     pub(super) trouble: Trouble,
+    pub(super) retention: Retention,
 }
 
 impl Offsets {
-    pub(super) fn new(max_unacknowledged: usize) -> Self {
-        Self { ledgers: Mutex::default(), max_unacknowledged, trouble: Trouble::default() }
+    pub(super) fn new(max_unacknowledged: usize, retention: Retention) -> Self {
+        Self {
+            ledgers: Mutex::default(),
+            max_unacknowledged,
+            trouble: Trouble::default(),
+            retention,
+        }
     }
 
     fn ledgers(&self) -> MutexGuard<'_, Ledgers> {
@@ -50,6 +57,9 @@ impl Offsets {
     pub(super) fn store(&self, consumer: &impl Consumer<Self>) -> KafkaResult<()> {
         // The lock is held throughout, so that no partition changes hands in between.
         let ledgers = self.ledgers();
+        if self.retention.has_jumped() {
+            return Ok(());
+        }
         let mut list = TopicPartitionList::new();
         for (topic, partitions) in &*ledgers {
             for (partition, ledger) in partitions {
@@ -64,10 +74,13 @@ impl Offsets {
 }
 
 impl ClientContext for Offsets {
-    // A connection that Kafka closes, as it does on the wrong protocol, is only logged.
+    // A connection that Kafka closes, as it does on the wrong protocol, is only logged. So is a jump
+    // from an offset that is out of range.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if facility == "FAIL" {
             self.trouble.note(None, message);
+        } else if facility == "OFFSET" && matches!(level, RDKafkaLogLevel::Warning) {
+            self.retention.note_jump();
         }
         DefaultClientContext.log(level, facility, message);
     }

@@ -34,7 +34,12 @@ impl Trouble {
         }
     }
 
-    /// Fails if a login or a certificate was refused.
+    /// Has the next [`Self::check`] fail.
+    pub(super) fn refuse(&self, problem: Problem) {
+        self.heard().refusal = Some(problem);
+    }
+
+    /// Fails if a login or a certificate was refused, or records are lost.
     pub(super) fn check(&self) -> Result<()> {
         self.heard().refusal.take().map_or(Ok(()), |problem| Err(Error::from_problem(problem)))
     }
