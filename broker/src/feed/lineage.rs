@@ -31,7 +31,7 @@ impl Place {
         Some(match store.epochs().end_of(epoch) {
             Some(fork) => format!(
                 "is at position {position} of a history that was lost: the store was restored from \
-                 a backup that ends at position {}",
+                 a backup that ends at position {}, or was copied or repaired there",
                 fork.position
             ),
             None if Epochs::are_related(epoch, store.id()) => {

@@ -67,7 +67,10 @@ async fn a_mark_at_the_fork_is_refused_if_the_restored_clock_is_behind_it() {
     set(&source, 1, "a").await;
     let (archive, last) = (Archive::of(&source).await, events(&source, "t").await.remove(0));
     restore(&mut source, &archive).await;
-    let path = format!("/v1/replication?table=t&after={}&at=2200-01-01T00:00:00Z", cursor(&last));
+    let path = format!(
+        "/v1/replication?table=t&history=t&after={}&at=2200-01-01T00:00:00Z",
+        cursor(&last)
+    );
     assert_conflict(&source.get(&path).await.json(), &["restored", "clock"]);
     set(&source, 2, "b").await;
     assert_conflict(&source.get(&path).await.json(), &["restored", "clock"]);

@@ -165,11 +165,12 @@ async fn a_source_that_is_restored_from_a_backup_is_noticed_even_past_the_old_po
     source.kill();
     source.restore_data().unwrap();
     source.restart().await.unwrap();
-    for cause in ["this store ends at", "restored from a backup"] {
+    // Its log is at first shorter than the replica's place, and then as long.
+    for _attempt in 0..2 {
         replica.steer("resume").await;
         let failed = replica.wait_for_source("up", "failed").await;
         assert_eq!(failed["error"]["code"], "conflict");
-        assert_says(&failed["error"], &[cause, "`resync`"]);
+        assert_says(&failed["error"], &["history that was lost", "`resync`"]);
         write(&source, 0..1).await;
     }
     replica.resync().await;
