@@ -92,6 +92,9 @@ impl Server {
             tracing::warn!("stopping without waiting longer for a client, a source or Kafka");
         }
         let saved = broker.blocking(|broker| {
+            if broker.store.is_starved() {
+                broker.store.release_held_writes();
+            }
             broker.writer.stop();
             let saved = broker.subscriptions.save_progress();
             let failure = broker.store.failure().map(str::to_owned);

@@ -20,6 +20,8 @@ const RECLAIM_EVERY: Duration = Duration::from_secs(5);
 const SCRUB_EVERY: Duration = Duration::from_secs(86_400);
 /// After each turn the scrub rests this many times as long.
 const SCRUB_REST: u32 = 19;
+/// How many looks in a row must find the store starved of space.
+const STARVED_LOOKS: u32 = 10;
 
 /// Starts the loops, which end once the broker is stopping.
 pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
@@ -40,6 +42,9 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
         broker.blocking(move |broker| Ok(keep(&broker.store)?)).await
     }));
     tokio::spawn(broker.stopping.clone().run_until_cancelled_owned(scrub(broker.clone())));
+    tokio::spawn(
+        broker.stopping.clone().run_until_cancelled_owned(stop_if_starved(broker.clone())),
+    );
     let reclaimer = Arc::new(Mutex::new(Reclaimer::default()));
     // Not tracked: shutdown cuts a compaction short rather than wait for it.
     tokio::spawn(repeat(broker.clone(), "free disk space", RECLAIM_EVERY, move |broker| {
@@ -57,6 +62,19 @@ pub fn start(broker: &Arc<Broker>, tasks: &TaskTracker) {
         },
     ));
     tokio::spawn(repeat(broker.clone(), "prune history", RECLAIM_EVERY, prune_history));
+}
+
+/// Stops the broker as a write that fails for lack of space would, so that it does not hang instead.
+async fn stop_if_starved(broker: Arc<Broker>) {
+    let mut looks = 0;
+    while looks < STARVED_LOOKS {
+        tokio::time::sleep(PROGRESS_EVERY).await;
+        let is_starved = broker.blocking(|broker| Ok(broker.store.is_starved())).await;
+        looks = if is_starved == Ok(true) { looks + 1 } else { 0 };
+    }
+    broker
+        .store
+        .fail("No space left on the disk for a compaction, which all writes wait for".into());
 }
 
 /// Reads the whole store at the start and then daily, so that damage is found while a backup from

@@ -261,6 +261,11 @@ impl Store {
         self.db.sync_witness()
     }
 
+    /// Fails the writes that RocksDB is holding back, and all later ones.
+    pub fn release_held_writes(&self) {
+        self.db.stop_background_work();
+    }
+
     /// Leaves nothing that only the write-ahead log has, and cuts running compactions short. Call it
     /// after the last write.
     pub fn close(&self) -> Result<()> {

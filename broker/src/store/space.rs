@@ -68,6 +68,13 @@ impl Store {
         }
     }
 
+    /// After a compaction has run out of space, RocksDB flushes nothing until there is some, and holds
+    /// every write back with no error.
+    pub fn is_starved(&self) -> bool {
+        let health = self.health();
+        health.writes_stopped && health.background_errors > 0 && self.room_bytes() < FLOOR_BYTES
+    }
+
     fn room_bytes(&self) -> u64 {
         self.free_bytes().unwrap_or(u64::MAX)
     }

@@ -64,9 +64,10 @@ impl Rebuild<'_> {
                 to_json(&forks)?
             } else if is(Key::Freed(Series::default())) {
                 to_json(&this.times.bound(Time::from_unix_micros(from_json(value)?)).unix_micros())?
-            } else if is(Key::Doubt) && this.head().time != this.survey.head.time {
-                return Ok(None);
-            } else if is(Key::ImageLedger(0, Time::default())) || is(Key::RowSizes(0)) {
+            } else if is(Key::ImageLedger(0, Time::default()))
+                || is(Key::RowSizes(0))
+                || (is(Key::Doubt) && this.head().time != this.survey.head.time)
+            {
                 return Ok(None);
             } else {
                 value.to_vec()
