@@ -28,7 +28,7 @@ use super::kafka_flags::KafkaFlags;
 use crate::feed::Place;
 use crate::publish::kafka::Auditor;
 
-/// How long a running publisher gets to reach the changes that the tables were seen with.
+/// How long a publisher gets to reach the changes that the tables were seen with.
 const CATCH_UP: Duration = Duration::from_secs(10);
 /// How often a table is read if its columns change meanwhile.
 const READ_ATTEMPTS: usize = 3;
@@ -174,7 +174,8 @@ async fn caught_up(client: &Client, name: &str, goal: u64) -> anyhow::Result<Sub
     let began = Instant::now();
     loop {
         let now = client.subscription(name).await?;
-        let publishes = now.settings.kafka.is_some() && now.state == SubscriptionState::Running;
+        let publishes = now.settings.kafka.is_some()
+            && matches!(now.state, SubscriptionState::Running | SubscriptionState::Retrying);
         if !publishes || now.position >= goal || began.elapsed() >= CATCH_UP {
             return Ok(now);
         }

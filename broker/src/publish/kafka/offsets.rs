@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{Offset, TopicPartitionList};
 
 use super::Halt;
@@ -11,6 +11,7 @@ use super::client::{Cluster, Listener, explain_unpolled, take_complaints};
 
 /// Short, since librdkafka waits all of it for a topic that is gone.
 const ANSWER_WAIT: Duration = Duration::from_secs(4);
+const LEADER_PAUSE: Duration = Duration::from_millis(20);
 const MARKER_WAIT: Duration = Duration::from_secs(2);
 /// How far a reading of Kafka's clock may be behind the markers that come while it is taken.
 const SLACK_MS: i64 = 10_000;
@@ -93,7 +94,13 @@ impl<'a> Offsets<'a> {
             answers.collect()
         };
         let Some((topic, ..)) = questions.first() else { return Ok(Vec::new()) };
-        ask().map_err(|error| {
+        // A topic that has just been created has no leader for a moment.
+        let (deadline, mut answers) = (Instant::now() + ANSWER_WAIT, ask());
+        while answers.as_ref().is_err_and(lacks_leader) && Instant::now() < deadline {
+            std::thread::sleep(LEADER_PAUSE);
+            answers = ask();
+        }
+        answers.map_err(|error| {
             let act = match questions.iter().all(|question| question.0 == *topic) {
                 true => format!("look up the offsets of the topic {topic}"),
                 false => "look up the topics' offsets".to_owned(),
@@ -107,4 +114,9 @@ impl<'a> Offsets<'a> {
     pub fn tidy(&self) {
         take_complaints(&self.client);
     }
+}
+
+fn lacks_leader(error: &KafkaError) -> bool {
+    use RDKafkaErrorCode::{LeaderNotAvailable, NotLeaderForPartition};
+    matches!(error.rdkafka_error_code(), Some(LeaderNotAvailable | NotLeaderForPartition))
 }
