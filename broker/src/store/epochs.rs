@@ -17,7 +17,7 @@ use super::{Mark, Result, Store};
 /// The bits of an epoch that a restore draws anew. The others stay those of the store's id.
 const DRAWN: u64 = 0xffff_ffff;
 
-/// One restore or repair.
+/// One restore, repair, or start on a copy of the folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fork {
     /// The epoch that it began.
@@ -27,6 +27,9 @@ pub struct Fork {
     /// The time that the backup was complete through.
     #[serde(rename = "micros", with = "super::micros")]
     pub time: Time,
+    /// No operator took part in it, so it stopped no subscription.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_copy: bool,
 }
 
 #[derive(Clone, Default)]
@@ -106,7 +109,7 @@ impl Store {
                 source.inherited = true;
                 self.save_source(&source)?;
             }
-            self.fork(self.head(), random()?)?;
+            self.begin_epoch(self.head(), random()?, true)?;
             tracing::info!(
                 "the data folder has been copied, moved or given another owner, so it begins a new epoch"
             );
@@ -119,10 +122,14 @@ impl Store {
 
     /// Begins an epoch after `kept`, up to which readers can rely on what they have had.
     pub(super) fn fork(&mut self, kept: Mark, random: u64) -> Result<()> {
+        self.begin_epoch(kept, random, false)
+    }
+
+    fn begin_epoch(&mut self, kept: Mark, random: u64, is_copy: bool) -> Result<()> {
         let mut draws = (0..).map(|step| self.id() & !DRAWN | random.wrapping_add(step) & DRAWN);
         let epoch = draws.find(|epoch| !self.epochs.has(*epoch)).unwrap_or_default();
         let Mark { position, time, .. } = kept;
-        let fork = Fork { epoch, position, time };
+        let fork = Fork { epoch, position, time, is_copy };
         let earlier = self.epochs.forks.iter();
         let earlier = earlier.map(|it| Fork { position: it.position.min(position), ..*it });
         let forks: Vec<_> = earlier.chain([fork]).collect();
@@ -145,7 +152,8 @@ mod tests {
 
     #[test]
     fn each_epoch_holds_the_positions_up_to_its_end() {
-        let fork = |epoch, position| Fork { epoch, position, time: Time::default() };
+        let fork =
+            |epoch, position| Fork { epoch, position, time: Time::default(), is_copy: false };
         let epochs = Epochs { first: 1, forks: [fork(2, 10), fork(3, 10), fork(4, 20)].into() };
         assert_eq!([0, 10, 11, 20, 21].map(|position| epochs.at(position)), [1, 1, 3, 3, 4]);
         let last_of = |epoch| (0..=30).rfind(|position| epochs.contains(epoch, *position));

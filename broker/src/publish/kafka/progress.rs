@@ -70,13 +70,15 @@ pub fn resume_after(
     // A copy of the folder from before the first publish does not know that there was one.
     let begun = found.is_some_and(|(_, place)| place.generation >= record.generation);
     let has_own_count = kafka.delivery == Delivery::AtLeastOnce;
+    let fork = found.and_then(|(_, place)| store.epochs().end_of(place.epoch));
+    let was_stopped = foreign && fork.is_none_or(|fork| !fork.is_copy);
     let fault = match (kafka.published, found) {
         (None, _) if kafka.takes_over || !(foreign || begun) => return Ok(record.point()),
         // The restore stopped it, and an operator has chosen to go on.
-        _ if foreign && has_own_count && publisher.is_none() => return Ok(record.point()),
+        _ if was_stopped && has_own_count && publisher.is_none() => return Ok(record.point()),
         (_, Some((_, place))) if foreign => {
             let fault = place.fault(store).unwrap_or_default();
-            match store.epochs().end_of(place.epoch) {
+            match fork {
                 Some(fork) => {
                     // The topics have passed the fork, whatever the backup knew of that.
                     own_count = own_count.max(fork.position);
@@ -91,8 +93,7 @@ pub fn resume_after(
         (published, Some((progress, place))) if place.generation == record.generation => {
             let (position, published) = (place.position, published.unwrap_or(0));
             // A repair of the clock moves commit times back, and forks.
-            let may_be_backdated =
-                position <= record.position && store.epochs().end_of(place.epoch).is_some();
+            let may_be_backdated = position <= record.position && fork.is_some();
             if publisher.is_some_and(|publisher| publisher != progress.publisher) {
                 TAKEN_OVER.to_owned()
             } else if position > head {
