@@ -1,6 +1,5 @@
 //! Checkpoints, which are copies of the database that share its files, and the check of those files.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use rocksdb::checkpoint::Checkpoint;
@@ -65,24 +64,6 @@ impl Database {
             records.next();
         }
         records.status().map(|()| None)
-    }
-
-    /// The last key of each of a family's files, in order.
-    pub fn file_ends(&self, family: Family) -> crate::store::Result<BTreeSet<Vec<u8>>> {
-        let files = self.db.live_files().map_err(|error| self.read_error(error))?;
-        let own = files.into_iter().filter(|file| file.column_family_name == family.name());
-        Ok(own.filter_map(|file| file.end_key).collect())
-    }
-
-    #[cfg(test)]
-    pub fn flush_one(&self, family: Family) {
-        self.db.flush_cf(self.handle(family)).unwrap();
-    }
-
-    #[cfg(test)]
-    pub fn file_of(&self, family: Family) -> String {
-        let mut files = self.db.live_files().unwrap().into_iter();
-        files.find(|file| file.column_family_name == family.name()).unwrap().name.replace('/', "")
     }
 
     /// A family's records, read past the cache. It has yet to seek.

@@ -16,6 +16,11 @@ impl Database {
         Ok(files)
     }
 
+    #[cfg(test)]
+    pub fn flush_one(&self, family: Family) {
+        self.db.flush_cf(self.handle(family)).unwrap();
+    }
+
     /// Rewrites `file`, with those that overlap it, and waits for that.
     pub fn compact_file(&self, family: Family, file: &LiveFile) {
         self.compact_keys(family, file.start_key.as_deref(), file.end_key.as_deref());

@@ -1,5 +1,6 @@
 //! Reads what can be read of a damaged database.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -100,7 +101,8 @@ pub fn visit(
 
 /// The first key past the damage that follows `key`. It reads back from the end of the damaged file.
 fn readable_after(db: &Database, family: Family, key: &[u8]) -> Result<Option<Vec<u8>>> {
-    for end in db.file_ends(family)?.into_iter().filter(|end| **end >= *key) {
+    let ends: BTreeSet<_> = db.files(family)?.into_iter().filter_map(|file| file.end_key).collect();
+    for end in ends.into_iter().filter(|end| **end >= *key) {
         let mut records = db.every_record(family);
         records.seek([&end[..], &[0]].concat());
         if records.status().is_err() {

@@ -273,7 +273,8 @@ fn a_flipped_bit_costs_only_the_rows_of_its_block() {
     test.store().compact_everything();
     test.store().close().unwrap();
     let copy = copy_of(&test);
-    spoil(&copy.path().join("db").join(test.store().db.file_of(Family::Rows)), "flip");
+    let file = test.store().db.files(Family::Rows).unwrap().remove(0);
+    spoil(&copy.path().join("db").join(file.name.trim_start_matches('/')), "flip");
     let damaged = serve(copy.path());
     assert_eq!(
         damaged.try_sql("SELECT count(*) FROM t").unwrap_err().code,
